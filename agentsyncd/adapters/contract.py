@@ -1,0 +1,108 @@
+"""What an adapter is given, and what it gives back."""
+
+from __future__ import annotations
+
+import os
+import stat
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct, field
+
+from agentsyncd.config.model import Limits
+from agentsyncd.transcript import Transcript
+
+
+class LogFile(Struct, frozen=True, gc=False):
+    """A file as it was when detected. Read no further than `size`: the agent may still be writing."""
+
+    path: str
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+    inode: int
+
+    @classmethod
+    def of(cls, path: str | os.PathLike[str]) -> LogFile | None:
+        """None if it is gone or is no regular file, such as a FIFO, which would block its reader."""
+        try:
+            status = os.stat(path)
+        except OSError:
+            return None
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        return cls(os.fspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+
+
+class DetectedSession(Struct, frozen=True, kw_only=True, gc=False):
+    id: str
+    """The agent's own id. It stays the same when the log is moved."""
+    files: tuple[LogFile, ...]
+    """The main log first, then each other log whose growth is this session's, in a stable order."""
+    title: str | None = None
+    started_at: str | None = None
+
+    @property
+    def path(self) -> Path:
+        return Path(self.files[0].path)
+
+    @property
+    def modified_at(self) -> float:
+        """The Unix time of the last write."""
+        return max(file.mtime_ns for file in self.files) / 1e9
+
+
+class AdapterContext(Struct, frozen=True, kw_only=True):
+    home: Path = field(default_factory=Path.home)
+    environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))
+    roots: tuple[Path, ...] | None = None
+    """Where the logs are, if the user or a test says so."""
+    brief: bool = False
+    """`detect` may leave out titles and start times, and so open no file."""
+    changed: frozenset[str] | None = None
+    """If set, `detect` need only list the sessions that these files or folders belong to, each with all
+    its files. Listing more is always right, only slower."""
+    limits: Limits = Limits()
+
+
+class Adapter(ABC):
+    """Reads one agent's logs. It never writes to them or locks them, and knows nothing of privacy."""
+
+    id: str
+    display_name: str
+    version: str
+
+    @abstractmethod
+    def detect(self, ctx: AdapterContext) -> Iterable[DetectedSession]:
+        """List the sessions under `self.roots(ctx)`, each once, without parsing them."""
+
+    @abstractmethod
+    def parse(self, ref: DetectedSession, ctx: AdapterContext) -> Transcript:
+        """Give a faithful Transcript: nothing redacted, nothing truncated, order kept."""
+
+    def default_roots(self, ctx: AdapterContext) -> Sequence[Path]:
+        """Where the agent keeps its logs unless the user says otherwise. They need not exist."""
+        return ()
+
+    def roots(self, ctx: AdapterContext) -> Sequence[Path]:
+        return self.default_roots(ctx) if ctx.roots is None else ctx.roots
+
+    def watch_folders(self, ctx: AdapterContext) -> Sequence[Path]:
+        """The folders in which a change, at any depth, may concern a session."""
+        return self.roots(ctx)
+
+    def in_use(self, ref: DetectedSession, ctx: AdapterContext) -> bool:
+        """Whether the agent still holds the session, or its last turn is open. Must be cheap."""
+        return False
+
+    def opening_ids(self, ref: DetectedSession, ctx: AdapterContext) -> Iterable[str]:
+        """The first of the session's `Provenance.record_ids`, read from the head of its log.
+
+        They let a copy wait for the session it was copied from before that one is parsed.
+        """
+        return ()
+
+    def recognize(self, path: Path, ctx: AdapterContext) -> DetectedSession | None:
+        """The session in this file if its content is this agent's, whatever its name or place."""
+        return None

@@ -1,0 +1,53 @@
+"""Writing to a terminal or a pipe: data to stdout, messages to stderr, and other people's text made inert."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+from typing import Any
+
+import click
+
+# C0 and C1 controls but tab and newline, bidirectional overrides, and the surrogates of undecodable names.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def inert(text: str) -> str:
+    """Text that cannot steer a terminal: control characters are spelled out."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def one_line(text: str) -> str:
+    return inert(" ".join(text.split()))
+
+
+def paint(text: str, **style: Any) -> str:
+    """Styled for a terminal. `click.echo` strips the style again for a pipe."""
+    return (
+        text if os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb" else click.style(text, **style)
+    )
+
+
+def say(message: str) -> None:
+    """A message for the person, not data."""
+    click.echo(inert(message), err=True)
+
+
+def complain(message: str, hint: str | None = None) -> None:
+    click.echo(f"{paint('Error:', fg='red', bold=True)} {inert(message)}", err=True)
+    if hint:
+        say(hint)
+
+
+def print_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def is_interactive() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty()
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -1,0 +1,1 @@
+"""Settings. `model` and `home` are light; only `load` imports pydantic."""

@@ -1,0 +1,72 @@
+"""Where an installation keeps its state."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentsyncd.errors import AgentSyncError
+from agentsyncd.files import atomic_write, make_private_folder
+
+SALT_BYTES = 32
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str] = os.environ) -> Home:
+        return cls(Path(environment.get("AGENTSYNC_HOME") or "~/.agentsync").expanduser().absolute())
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config.toml"
+
+    @property
+    def credentials(self) -> Path:
+        return self.path / "credentials"
+
+    @property
+    def database(self) -> Path:
+        return self.path / "state.db"
+
+    @property
+    def spool(self) -> Path:
+        return self.path / "spool"
+
+    @property
+    def cache(self) -> Path:
+        return self.path / "cache"
+
+    @property
+    def archive(self) -> Path:
+        return self.path / "archive"
+
+    def lock(self, name: str) -> Path:
+        make_private_folder(self.path / "locks")
+        return self.path / "locks" / f"{name}.lock"
+
+    def create(self) -> None:
+        """Make the folder, or close to others one that the user made to hold a config."""
+        make_private_folder(self.path)
+        if self.path.stat().st_mode & 0o077:
+            with suppress(PermissionError):
+                self.path.chmod(0o700)
+
+    def salt(self) -> bytes:
+        """The installation's key for pseudonyms and digests, made on first use."""
+        path = self.path / "salt"
+        if not path.exists():
+            with suppress(FileExistsError), atomic_write(path, overwrite=False) as file:
+                file.write(os.urandom(SALT_BYTES).hex().encode() + b"\n")
+        salt = path.read_bytes().strip()
+        if len(salt) < SALT_BYTES:
+            raise AgentSyncError(
+                f"{path} is damaged",
+                hint="Restore it from a backup, or delete it: sessions then get new pseudonyms.",
+            )
+        return salt

@@ -1,0 +1,83 @@
+"""The config as the program uses it: checked, with defaults filled in, paths absolute and profiles resolved."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from agentsyncd.config.profiles import Profile
+from agentsyncd.errors import UsageError
+
+ARCHIVE = "archive"
+MEGABYTE = 1_000_000
+
+Approve = Literal["manual", "clean", "auto"]
+Action = Literal["skip", "hold", "approve"]
+
+
+class SourceConfig(Struct, frozen=True, kw_only=True):
+    enabled: bool = True
+    roots: tuple[str, ...] | None = None
+    """None leaves the choice to the adapter."""
+
+
+class DestinationConfig(Struct, frozen=True, kw_only=True):
+    name: str
+    url: str
+    """`http(s)://…` or `s3://…` with no final slash, or a folder's absolute path."""
+    profile: Profile
+    approve: Approve = "manual"
+    backfill: bool = False
+    endpoint: str | None = None
+    """For S3: a server other than Amazon's."""
+
+    @property
+    def kind(self) -> Literal["folder", "http", "s3"]:
+        if self.url.startswith("/"):
+            return "folder"
+        return "s3" if self.url.startswith("s3:") else "http"
+
+    @property
+    def address(self) -> str:
+        """What tells this recipient from every other."""
+        return f"{self.url} at {self.endpoint}" if self.endpoint else self.url
+
+
+class Rule(Struct, frozen=True, kw_only=True):
+    number: int
+    """Its place in the file, from 1."""
+    action: Action
+    paths: tuple[str, ...] = ()
+    agents: tuple[str, ...] = ()
+    remotes: tuple[str, ...] = ()
+    destinations: tuple[str, ...] = ()
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    max_line_mb: float = 64
+    max_nesting: int = 200
+    max_payload_mb: float = 8000
+    max_spool_mb: float = 4000
+    keep_sent_mb: float = 500
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    default_profile: str
+    settle_seconds: float
+    idle_seconds: float
+    rescan_seconds: float
+    upload_timeout_seconds: float
+    workers: int
+    notify: bool
+    limits: Limits
+    sources: dict[str, SourceConfig]
+    destinations: dict[str, DestinationConfig]
+    """The enabled ones."""
+    rules: tuple[Rule, ...]
+    profiles: dict[str, Profile]
+
+    def profile(self, name: str) -> Profile:
+        if name not in self.profiles:
+            raise UsageError(f"There is no profile {name!r}", hint=f"Use one of: {', '.join(self.profiles)}.")
+        return self.profiles[name]

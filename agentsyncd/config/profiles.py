@@ -1,0 +1,65 @@
+"""Privacy profiles: four levers, and the four built-in settings of them."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Redaction(Struct, frozen=True, kw_only=True):
+    secrets: Literal["all", "high-confidence"] = "all"
+    pii: bool = True
+    patterns: tuple[str, ...] = ()
+    """RE2 expressions whose matches are masked."""
+    allow: tuple[str, ...] = ()
+    """False alarms: a finding stays readable if its value equals one, or matches it whole as RE2."""
+
+
+class Anonymization(Struct, frozen=True, kw_only=True):
+    enabled: bool = True
+    names: tuple[str, ...] = ()
+
+
+class Content(Struct, frozen=True, kw_only=True):
+    file_contents: bool = False
+    tool_output: Literal["metadata", "truncated", "full"] = "metadata"
+    max_output_chars: int = 4000
+    reasoning: bool = False
+    abandoned: bool = False
+
+
+class Scope(Struct, frozen=True, kw_only=True):
+    include_paths: tuple[str, ...] = ()
+    exclude_paths: tuple[str, ...] = ()
+
+
+class Profile(Struct, frozen=True, kw_only=True):
+    name: str
+    redaction: Redaction = Redaction()
+    anonymization: Anonymization = Anonymization()
+    content: Content = Content()
+    scope: Scope = Scope()
+    identity_linked: bool = False
+
+
+BUILT_IN = {
+    profile.name: profile
+    for profile in (
+        Profile(name="strict"),
+        Profile(name="research", content=Content(tool_output="truncated", reasoning=True)),
+        Profile(
+            name="hiring-signal",
+            redaction=Redaction(pii=False),
+            anonymization=Anonymization(enabled=False),
+            content=Content(file_contents=True, tool_output="full", reasoning=True),
+            identity_linked=True,
+        ),
+        Profile(
+            name="raw-min",
+            redaction=Redaction(secrets="high-confidence", pii=False),
+            anonymization=Anonymization(enabled=False),
+            content=Content(file_contents=True, tool_output="full", reasoning=True, abandoned=True),
+        ),
+    )
+}

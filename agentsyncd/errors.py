@@ -1,0 +1,86 @@
+"""Expected failures, sorted by what the caller should do about them.
+
+    AgentSyncError          report it; the command exits 1
+      UsageError            the command was called wrongly; exits 2
+      ConfigError           nothing runs until the config is mended; exits 78
+      LimitExceeded         park the session until the log or the setting changes
+      GateRefused           hold the session; nothing sendable exists
+      DeliveryError
+        TryLater            this upload may work later
+          Unreachable       no upload to this destination will work just now
+        NeedsAttention      pause the destination until a person acts
+        Refused             park this upload; the others continue
+        RevisionTaken       the name is in use; rebuild as a later revision
+
+A message never holds transcript text or a credential, so it may be logged, stored and shown.
+"""
+
+from __future__ import annotations
+
+
+class AgentSyncError(Exception):
+    exit_status = 1
+
+    def __init__(self, message: str, *, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message.rstrip('.')}. {self.hint}" if self.hint else self.message
+
+
+class UsageError(AgentSyncError):
+    exit_status = 2
+
+
+class ConfigError(AgentSyncError):
+    exit_status = 78
+
+
+class LimitExceeded(AgentSyncError):
+    pass
+
+
+class GateRefused(AgentSyncError):
+    pass
+
+
+class DeliveryError(AgentSyncError):
+    pass
+
+
+class TryLater(DeliveryError):
+    def __init__(self, message: str, *, hint: str | None = None, after: float | None = None) -> None:
+        super().__init__(message, hint=hint)
+        self.after = after
+        """Seconds that the destination asked us to wait."""
+
+
+class Unreachable(TryLater):
+    pass
+
+
+class NeedsAttention(DeliveryError):
+    pass
+
+
+class Refused(DeliveryError):
+    pass
+
+
+class RevisionTaken(DeliveryError):
+    pass
+
+
+def describe(error: BaseException) -> str:
+    """Say what went wrong without quoting an unexpected error's message, which may hold transcript text."""
+    if isinstance(error, AgentSyncError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    frame = error.__traceback__
+    while frame and frame.tb_next:
+        frame = frame.tb_next
+    place = f" in {frame.tb_frame.f_globals.get('__name__')}, line {frame.tb_lineno}" if frame else ""
+    return f"{type(error).__name__}{place}"
