@@ -50,9 +50,13 @@ class Excerpt(Struct, frozen=True):
     end: int | None = None
 
 
+def _null() -> None:
+    """As a default factory: the field is optional, yet written out as null instead of being omitted."""
+
+
 class _Event(Struct, kw_only=True, tag_field="type", rename="camel", omit_defaults=True, gc=False):
     seq: Count = -1
-    timestamp: Time | None
+    timestamp: Time | None = field(default_factory=_null)
     thread: str | None = None
     abandoned: bool = False
     # For the privacy stage alone; never written out.
@@ -71,7 +75,7 @@ class Reasoning(_Event, kw_only=True, tag="reasoning"):
     """The model's thinking, where the log has it in the clear."""
 
     text: str
-    model: str | None
+    model: str | None = field(default_factory=_null)
 
 
 class ToolCall(_Event, kw_only=True, tag="tool_call"):
