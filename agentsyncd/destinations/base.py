@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 from msgspec import Struct
 
+from agentsyncd.errors import TryLater
 from agentsyncd.privacy.payload import Payload
 
 
@@ -47,3 +48,11 @@ class Destination(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Let go of connections."""
+
+
+def open_spooled(payload: Payload) -> BinaryIO:
+    """The payload's file, as gzip. Failing to read it is no fault of the destination's."""
+    try:
+        return payload.path.open("rb")
+    except OSError as error:
+        raise TryLater(f"Cannot read the prepared transcript: {error.strerror}") from None

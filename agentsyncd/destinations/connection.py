@@ -1,0 +1,170 @@
+"""One HTTP request at a time, bounded in time and in the size of its reply."""
+
+from __future__ import annotations
+
+import os
+import socket
+import ssl
+import threading
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import httpcore
+import httpx
+import truststore
+
+from agentsyncd import __version__
+from agentsyncd.destinations.network import proxy_for, time_allowed
+from agentsyncd.destinations.replies import Reply
+from agentsyncd.errors import DeliveryError, NeedsAttention, TryLater, Unreachable
+
+_LONGEST_REPLY = 64 * 1024
+_CHECKED_BYTES_PER_SECOND = 1_000_000  # A server is silent while it checks and stores a body.
+_THEN_RESTART = "then run `agentsyncd service install` again if you use the service."
+_PROXY_HINT = f"Correct HTTPS_PROXY, ALL_PROXY or NO_PROXY, {_THEN_RESTART}"
+_TLS_HINT = f"Check the URL. For a private CA, add it to the system's or set SSL_CERT_FILE, {_THEN_RESTART}"
+
+
+class Connection:
+    def __init__(self, name: str, url: str, *, headers: Mapping[str, str], timeout: float) -> None:
+        self._name = name
+        self._url = url
+        self._timeout = timeout
+        self._socket: socket.socket | None = None
+        self._overdue = False
+        # A bare transport: a client would add cookies, redirects, and a log line that holds the URL.
+        self._transport = _transport(url)
+        self._headers = {
+            "User-Agent": f"agentsyncd/{__version__}",
+            "Accept": "application/json",
+            "Accept-Encoding": "identity",
+            **headers,
+        }
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        body: Iterable[bytes] | None = None,
+        size: int = 0,
+    ) -> Reply:
+        """Any reply, whatever its status. Raises a DeliveryError if there is none."""
+        stalls = httpx.Timeout(self._timeout, read=self._timeout + size / _CHECKED_BYTES_PER_SECOND)
+        self._overdue = False
+        deadline = threading.Timer(
+            min(time_allowed(size, self._timeout), threading.TIMEOUT_MAX), self._cut_off
+        )
+        deadline.daemon = True
+        deadline.start()
+        try:
+            request = httpx.Request(
+                method,
+                self._url + path,
+                headers={**self._headers, **(headers or {})},
+                content=body,
+                extensions={"timeout": stalls.as_dict(), "trace": self._observe},
+            )
+            return self._read(self._transport.handle_request(request))
+        except DeliveryError:
+            raise
+        except Exception as error:  # h11, socksio and ssl all raise past httpx's own exceptions.
+            raise self._explain(error) from None
+        finally:
+            deadline.cancel()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def _read(self, response: httpx.Response) -> Reply:
+        body = bytearray()
+        try:
+            for chunk in response.iter_raw():  # Raw, because a compressed reply can inflate without limit.
+                body += chunk
+                if len(body) > _LONGEST_REPLY:
+                    break
+        except httpx.TransportError:
+            if response.is_success:  # A refusal stands even if its explanation is cut short.
+                raise
+        finally:
+            response.close()
+        return Reply.parse(response.status_code, response.headers, bytes(body[:_LONGEST_REPLY]))
+
+    def _observe(self, event: str, details: dict[str, Any]) -> None:
+        if event.endswith((".connect_tcp.complete", ".start_tls.complete")):
+            self._socket = details["return_value"].get_extra_info("socket")
+            if self._overdue:
+                self._cut_off()
+        elif event.endswith(".send_request_body.failed"):
+            # A server that stopped reading may have said why. httpcore looks only after a WriteError.
+            if isinstance(details["exception"], httpcore.WriteTimeout):
+                raise httpcore.WriteError
+
+    def _cut_off(self) -> None:
+        """Runs on the timer's thread. Shutting the socket down wakes the thread that waits on it."""
+        self._overdue = True
+        if self._socket is not None:
+            with suppress(OSError):
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # Beneath TLS, whose state is in use.
+
+    def _explain(self, error: Exception) -> DeliveryError:
+        """Never quotes the error, which may hold the key or what the server sent."""
+        cause = _system_cause(error)
+        if isinstance(error, httpx.ConnectError) and _is_tls_failure(cause):
+            reason = getattr(cause, "verify_message", None) or getattr(cause, "reason", None) or "refused"
+            return NeedsAttention(f"TLS with {self._name} failed: {reason}", hint=_TLS_HINT)
+        if isinstance(error, httpx.ProxyError):
+            if str(error).startswith("407") or "password" in str(error) or "authentication" in str(error):
+                return NeedsAttention(f"The proxy to {self._name} wants other credentials", hint=_PROXY_HINT)
+            return Unreachable(f"The proxy could not connect to {self._name}")
+        if isinstance(error, httpx.InvalidURL | httpx.UnsupportedProtocol | UnicodeError):
+            hint = f"Correct destinations.{self._name}.url."
+            return NeedsAttention(f"The URL of {self._name} is not usable", hint=hint)
+        if self._overdue or isinstance(error, httpx.TimeoutException):
+            return Unreachable(f"{self._name} did not answer in time")
+        if isinstance(error, httpx.ConnectError):
+            reason = cause.strerror if cause and not isinstance(cause, ssl.SSLError) else None
+            return Unreachable(f"Cannot connect to {self._name}: {reason or 'the connection was closed'}")
+        return TryLater(f"The connection to {self._name} ended without a usable reply")
+
+
+def _system_cause(error: BaseException | None) -> OSError | None:
+    while error is not None and not isinstance(error, OSError):
+        error = error.__cause__ or error.__context__
+    return error
+
+
+def _is_tls_failure(cause: OSError | None) -> bool:
+    """A handshake that was merely cut off is the network's fault, and mends itself."""
+    cut_off = (ssl.SSLEOFError, ssl.SSLZeroReturnError, ssl.SSLSyscallError)
+    return isinstance(cause, ssl.SSLError) and not isinstance(cause, cut_off)
+
+
+def _transport(url: str) -> httpx.HTTPTransport:
+    trust = _trust() if url.startswith("https:") else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # Shorter than servers keep an idle connection, so that a request does not meet one being closed.
+    limits = httpx.Limits(max_connections=1, keepalive_expiry=1)
+    try:
+        address = proxy_for(url)
+        proxy = address and httpx.Proxy(
+            address, ssl_context=_trust() if address.startswith("https:") else None
+        )
+        return httpx.HTTPTransport(verify=trust, proxy=proxy or None, limits=limits, trust_env=False)
+    except (ValueError, ImportError, httpx.InvalidURL):
+        raise NeedsAttention("The proxy settings are not usable", hint=_PROXY_HINT) from None
+
+
+def _trust() -> ssl.SSLContext:
+    """The CAs that SSL_CERT_FILE and SSL_CERT_DIR name, else the system's."""
+    file, folder = os.environ.get("SSL_CERT_FILE") or None, os.environ.get("SSL_CERT_DIR") or None
+    if not file and not folder:
+        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        return ssl.create_default_context(cafile=file, capath=folder)
+    except OSError:
+        raise NeedsAttention(
+            f"SSL_CERT_FILE names {file}, which is not a readable file of certificates",
+            hint=f"Correct or unset it, {_THEN_RESTART}",
+        ) from None

@@ -1,0 +1,34 @@
+"""How to add an optional part to this installation, which came from a checkout or a git URL."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import sys
+from pathlib import Path
+from urllib.parse import urlsplit
+
+
+def install_hint(extra: str) -> str:
+    origin, editable = _origin()
+    if origin is None or editable:
+        return f"In the agentsyncd checkout, run `pip install '.[{extra}]'` or `uv sync --extra {extra}`."
+    is_uv_tool = Path(sys.prefix, "uv-receipt.toml").exists()
+    command = "uv tool install --force" if is_uv_tool else "pip install"
+    return f"Run `{command} {shlex.quote(f'agentsyncd[{extra}] @ {origin}')}`."
+
+
+def _origin() -> tuple[str | None, bool]:
+    """The URL that the installer recorded (PEP 610), and whether the install is editable."""
+    from importlib.metadata import PackageNotFoundError, distribution
+
+    try:
+        record = json.loads(distribution("agentsyncd").read_text("direct_url.json") or "{}")
+    except (PackageNotFoundError, ValueError):
+        return None, False
+    url = record.get("url")
+    if not url or urlsplit(url).password:
+        return None, False
+    if vcs := record.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    return url, bool(record.get("dir_info", {}).get("editable"))

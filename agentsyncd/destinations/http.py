@@ -1,0 +1,158 @@
+"""A server that speaks the AgentSync API. All it must have is `POST /v1/transcripts`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Generator
+from contextlib import closing
+from urllib.parse import quote
+
+from agentsyncd.destinations.base import Copy, Destination
+from agentsyncd.destinations.connection import Connection
+from agentsyncd.destinations.replies import Reply
+from agentsyncd.errors import DeliveryError, NeedsAttention, Refused, RevisionTaken, TryLater, Unreachable
+from agentsyncd.privacy.payload import DAMAGE, Payload, chunks
+
+ASK_FIRST_BYTES = 16_000_000
+"""Above this size, a small request first finds out whether the upload would be turned away."""
+
+
+class HttpDestination(Destination):
+    def __init__(self, name: str, url: str, *, key: str | None, timeout: float) -> None:
+        self._name = name
+        self._key = (key or "").strip()
+        self._login_hint = f"Run `agentsyncd login --endpoint {url}`, or correct AGENTSYNC_KEY if it is set."
+        if not re.fullmatch(r"[!-~]*", self._key):
+            problem = f"The key for {name} has a space or a character that no key has"
+            raise NeedsAttention(problem, hint=self._login_hint)
+        headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        self._connection = Connection(name, url, headers=headers, timeout=timeout)
+
+    def send(self, payload: Payload) -> None:
+        if payload.size > ASK_FIRST_BYTES:
+            self._ask_first(payload)
+        headers = {
+            "Content-Type": "application/json",
+            "Content-Length": str(payload.size),
+            "Idempotency-Key": payload.transcript_id,
+        }
+        with closing(_body(payload)) as body:
+            reply = self._connection.request(
+                "POST", "/v1/transcripts", headers=headers, body=body, size=payload.size
+            )
+        if not reply.confirms(transcriptId=payload.transcript_id, sha256=payload.sha256):
+            raise self._common_failure(reply) or self._upload_failure(reply, payload)
+
+    def _ask_first(self, payload: Payload) -> None:
+        """Only a plain answer stops the upload: a server without `whoami` may do anything with that path."""
+        try:
+            reply = self._connection.request("GET", "/v1/whoami")
+        except TryLater:
+            return
+        if reply.status == 401 and reply.headers.get("www-authenticate", "").lower().startswith("bearer"):
+            raise self._key_refused(reply)
+        limit = reply.get("maxUploadBytes")
+        if reply.status == 200 and isinstance(limit, int) and 0 < limit < payload.size:
+            raise self._too_large(payload)
+
+    def delete(self, copy: Copy) -> None:
+        reply = self._connection.request("DELETE", f"/v1/transcripts/{quote(copy.transcript_id, safe='')}")
+        # A bare 404 is also what a server without this route says, and the copy is then still there.
+        gone = reply.status == 410 or (reply.status == 404 and reply.get("error") == "transcript_not_found")
+        is_empty = reply.status in (200, 202) and reply.headers.get("content-length") == "0"
+        if gone or is_empty or reply.confirms(transcriptId=copy.transcript_id):
+            return
+        failure = None if reply.status in (403, 501) else self._common_failure(reply)
+        raise failure or Refused(
+            f"{self._name} cannot delete transcripts: it answered {reply.status} to DELETE",
+            hint=f"Ask whoever runs it to remove transcript {copy.transcript_id}.",
+        )
+
+    def check(self) -> str:
+        reply = self._connection.request("GET", "/v1/whoami")
+        if reply.status == 200 and reply.fields is not None:
+            name = reply.get("name")
+            is_plain = (
+                isinstance(name, str) and re.fullmatch(r"[\w.@+-]{1,64}", name) and not self._echoes(name)
+            )
+            profiles = self._labels(reply, "profiles")
+            return "key accepted" + (f" as {name}" if is_plain else "") + (profiles and f", for {profiles}")
+        if reply.status in (401, 407, 408, 429) or (reply.status >= 500 and reply.status != 501):
+            raise self._common_failure(reply) or TryLater(f"{self._name} answered {reply.status}")
+        return "reachable; it has no way to check a key"
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _common_failure(self, reply: Reply) -> DeliveryError | None:
+        """The failures that mean the same for every request."""
+        answered = f"{self._name} answered {reply.status}"
+        if reply.status in (401, 403):
+            return self._key_refused(reply)
+        if reply.status == 407:
+            return NeedsAttention(
+                f"The proxy to {self._name} wants other credentials", hint="Correct HTTPS_PROXY."
+            )
+        wait = reply.retry_after()
+        if reply.status == 429 or wait is not None:
+            return Unreachable(f"{answered}, and asks us to wait", after=wait)
+        if reply.status < 300:
+            return TryLater(f"{answered}, but not with a receipt", hint="A sign-in page may be in the way.")
+        if reply.status < 400:
+            hint = f"Redirects are not followed. If it has moved, change destinations.{self._name}.url."
+            return TryLater(answered, hint=hint)
+        if reply.status >= 500 or reply.status in (408, 425):
+            return TryLater(answered)
+        return None
+
+    def _upload_failure(self, reply: Reply, payload: Payload) -> DeliveryError:
+        answered = f"{self._name} answered {reply.status}"
+        if reply.status in (404, 405):
+            hint = f"Set destinations.{self._name}.url to the part before /v1, then run `agentsyncd sync`."
+            return NeedsAttention(f"{answered} to POST /v1/transcripts", hint=hint)
+        if reply.status == 409:
+            return RevisionTaken(f"{answered}: it holds other bytes under this transcript's id")
+        if reply.status == 413:
+            return self._too_large(payload)
+        if reply.status == 422 and (found := self._labels(reply, "detectors", "detectorIds", "detector")):
+            hint = "Use a profile that masks it, or add it to redaction.patterns."
+            return Refused(f"{answered}: it found a secret ({found})", hint=hint)
+        if pointer := reply.pointer():
+            return Refused(f"{answered}: it does not accept the value at {pointer}")
+        return Refused(f"{answered} and refused the transcript")
+
+    def _key_refused(self, reply: Reply) -> NeedsAttention:
+        if reply.status == 403 and (profiles := self._labels(reply, "allowedProfiles")):
+            return NeedsAttention(
+                f"{self._name} answered 403: this key may send only under the profile {profiles}",
+                hint=f"Change destinations.{self._name}.profile, then run `agentsyncd sync`.",
+            )
+        problem = "it refused the key" if self._key else "it needs a key"
+        return NeedsAttention(f"{self._name} answered {reply.status}: {problem}", hint=self._login_hint)
+
+    def _too_large(self, payload: Payload) -> Refused:
+        return Refused(
+            f"The transcript, at {payload.size / 1e6:,.1f} MB, is too large for {self._name} (413)",
+            hint="Use a profile that keeps less, or have the limit raised and run `agentsyncd retry --all`.",
+        )
+
+    def _labels(self, reply: Reply, *keys: str) -> str:
+        return ", ".join(label for label in reply.labels(*keys) if not self._echoes(label))
+
+    def _echoes(self, text: str) -> bool:
+        return bool(self._key) and (self._key in text or (len(text) >= 8 and text in self._key))
+
+
+def _body(payload: Payload) -> Generator[bytes]:
+    sent = 0
+    try:
+        with payload.open() as file:
+            for chunk in chunks(file):
+                sent += len(chunk)
+                if sent > payload.size:
+                    break
+                yield chunk
+    except DAMAGE:
+        sent = -1
+    if sent != payload.size:
+        raise TryLater("The prepared transcript is missing or damaged")

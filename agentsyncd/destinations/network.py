@@ -1,0 +1,47 @@
+"""What the HTTP and S3 destinations share: which proxy to use, and how long a transfer may take."""
+
+from __future__ import annotations
+
+import ipaddress
+from contextlib import suppress
+from urllib.parse import urlsplit
+from urllib.request import getproxies
+
+SLOWEST_BYTES_PER_SECOND = 16_000
+
+
+def time_allowed(size: int, stall: float) -> float:
+    """Seconds for a whole request of `size` bytes, so that a reply that only drips cannot last for ever."""
+    return 2 * stall + size / SLOWEST_BYTES_PER_SECOND
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower().rstrip(".") == "localhost"
+
+
+def proxy_for(url: str) -> str | None:
+    """The environment's proxy for a URL. httpx would proxy loopback too, and fails on IPv6 in NO_PROXY."""
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    if is_loopback(host):
+        return None
+    proxies = getproxies()
+    proxy = proxies.get(parts.scheme) or proxies.get("all")
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    exempt = proxies.get("no", "").lower().replace(",", " ").split()
+    if not proxy or any(_covers(entry, host, port) for entry in exempt):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _covers(entry: str, host: str, port: int) -> bool:
+    if entry == "*":
+        return True
+    if entry.count(":") == 1 or "]:" in entry:
+        entry = entry.removesuffix(f":{port}")
+    with suppress(ValueError):
+        return ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip("[]"), strict=False)
+    return f".{host}".endswith(f".{entry.lstrip('*.')}")
