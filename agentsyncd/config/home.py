@@ -46,6 +46,11 @@ class Home:
     def archive(self) -> Path:
         return self.path / "archive"
 
+    @property
+    def paused(self) -> Path:
+        """Nothing is sent while this file exists."""
+        return self.path / "paused"
+
     def lock(self, name: str) -> Path:
         make_private_folder(self.path / "locks")
         return self.path / "locks" / f"{name}.lock"

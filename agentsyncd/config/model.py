@@ -67,6 +67,7 @@ class Config(Struct, frozen=True, kw_only=True):
     settle_seconds: float
     idle_seconds: float
     rescan_seconds: float
+    read_timeout_seconds: float
     upload_timeout_seconds: float
     workers: int
     notify: bool

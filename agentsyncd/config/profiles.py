@@ -6,9 +6,12 @@ from typing import Literal
 
 from msgspec import Struct
 
+SecretLevel = Literal["all", "high-confidence"]
+ToolOutput = Literal["metadata", "truncated", "full"]
+
 
 class Redaction(Struct, frozen=True, kw_only=True):
-    secrets: Literal["all", "high-confidence"] = "all"
+    secrets: SecretLevel = "all"
     pii: bool = True
     patterns: tuple[str, ...] = ()
     """RE2 expressions whose matches are masked."""
@@ -23,7 +26,7 @@ class Anonymization(Struct, frozen=True, kw_only=True):
 
 class Content(Struct, frozen=True, kw_only=True):
     file_contents: bool = False
-    tool_output: Literal["metadata", "truncated", "full"] = "metadata"
+    tool_output: ToolOutput = "metadata"
     max_output_chars: int = 4000
     reasoning: bool = False
     abandoned: bool = False

@@ -1,0 +1,1 @@
+"""The pipeline that `run`, `sync` and `submit` share: scan, prepare, deliver."""

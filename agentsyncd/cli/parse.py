@@ -1,0 +1,93 @@
+"""`detect`, `parse` and `schema`: what the adapters see. They store nothing."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from agentsyncd.cli.tables import ago, print_table
+from agentsyncd.cli.terminal import complain, print_json, say
+from agentsyncd.config.home import Home
+from agentsyncd.errors import describe
+from agentsyncd.schema import json_schema
+from agentsyncd.sync.configuration import read_configuration
+from agentsyncd.sync.finding import detect_all, pick_found, recognize
+from agentsyncd.sync.ids import short_ids
+from agentsyncd.sync.printing import RedactedPrinter, print_faithfully
+from agentsyncd.transcript import iso_time
+
+
+@click.command("detect")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def detect_command(as_json: bool) -> None:
+    """List the sessions that the adapters see on disk.
+
+    The titles are as the agent wrote them, not redacted.
+    """
+    found = detect_all(read_configuration(Home.from_environment()).config, say)
+    if as_json:
+        print_json(
+            [
+                {
+                    "sessionId": one.ref.id,
+                    "agent": one.adapter.id,
+                    "title": one.ref.title,
+                    "path": str(one.ref.path),
+                    "startedAt": one.ref.started_at,
+                    "modifiedAt": iso_time(one.ref.modified_at),
+                }
+                for one in found
+            ]
+        )
+    elif found:
+        short, now = short_ids(one.ref.id for one in found), time.time()
+        rows = [
+            (short[o.ref.id], o.adapter.id, ago(o.ref.modified_at, now), o.ref.title or "") for o in found
+        ]
+        print_table(("ID", "AGENT", "WRITTEN", "TITLE"), rows)
+    else:
+        say("No sessions found. `agentsyncd status` shows where it looked.")
+
+
+@click.command("parse")
+@click.argument("session", metavar="[ID|FILE]", required=False)
+@click.option("--all", "everything", is_flag=True, help="Every session that holds a conversation.")
+@click.option("--profile", metavar="NAME", help="Redact under this profile. Without it nothing is redacted.")
+def parse_command(session: str | None, everything: bool, profile: str | None) -> None:
+    """Print sessions as Transcripts, one JSON line each."""
+    if everything == (session is not None):
+        raise click.UsageError("Give one session id, one file, or --all.")
+    home = Home.from_environment()
+    config = read_configuration(home).config
+    emit = (
+        RedactedPrinter(home, config.profile(profile), config.limits)
+        if profile is not None
+        else print_faithfully
+    )
+    if session is None:
+        found = detect_all(config, say, brief=True)[::-1]
+    elif os.path.lexists(session) or "/" in session:
+        found = [recognize(Path(session), config)]
+    else:
+        found = [pick_found(session, detect_all(config, say, brief=True))]
+    failed = False
+    for one in found:
+        try:
+            emit(one.parse(), sys.stdout.buffer, time.time(), even_empty=not everything)
+        except BrokenPipeError:
+            raise
+        except Exception as error:
+            complain(f"{one.ref.path} was not parsed: {describe(error)}")
+            failed = True
+    sys.stdout.buffer.flush()
+    sys.exit(int(failed))
+
+
+@click.command("schema")
+def schema_command() -> None:
+    """Print the Transcript's JSON Schema."""
+    print_json(json_schema())

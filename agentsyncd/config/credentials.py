@@ -1,0 +1,62 @@
+"""API keys. Each is stored under the URL it is for, and is sent nowhere else."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+
+import msgspec
+
+from agentsyncd.config.home import Home
+from agentsyncd.config.model import Config, DestinationConfig
+from agentsyncd.config.text import decode, read_bytes
+from agentsyncd.errors import ConfigError
+from agentsyncd.files import atomic_write, locked
+
+VERSION = 1
+
+
+class _File(msgspec.Struct):
+    version: int
+    keys: dict[str, str]
+
+
+def stored_keys(home: Home) -> dict[str, str]:
+    """Keys by URL."""
+    text = decode(read_bytes(home.credentials) or b"", home.credentials)
+    if not text.strip():
+        return {}
+    try:
+        file = msgspec.json.decode(text, type=_File)
+    except msgspec.DecodeError:
+        raise ConfigError(
+            f"{home.credentials} is damaged", hint="Delete it, then run `agentsyncd login` again."
+        ) from None
+    if file.version > VERSION:
+        raise ConfigError(f"{home.credentials} is from a newer agentsyncd", hint="Upgrade agentsyncd.")
+    return file.keys
+
+
+def store_key(home: Home, url: str, key: str | None) -> None:
+    """Store the key for this URL, or with None forget it."""
+    with locked(home.lock("credentials")):
+        keys = {known: value for known, value in (stored_keys(home) | {url: key}).items() if value}
+        with atomic_write(home.credentials) as file:
+            file.write(json.dumps({"version": VERSION, "keys": keys}, indent=2).encode() + b"\n")
+
+
+def key_for(
+    home: Home, config: Config, destination: DestinationConfig, *, chosen: bool = False
+) -> str | None:
+    """`AGENTSYNC_KEY` names no URL, so it goes only to a sole HTTP destination, or to one `chosen` by hand."""
+    if destination.kind != "http":
+        return None
+    servers = [other.url for other in config.destinations.values() if other.kind == "http"]
+    if (chosen or servers == [destination.url]) and (key := os.environ.get("AGENTSYNC_KEY", "").strip()):
+        return key
+    return stored_keys(home).get(destination.url)
+
+
+def key_id(key: str | None) -> str | None:
+    return f"key_{hashlib.sha256(os.fsencode(key)).hexdigest()[:16]}" if key else None

@@ -1,0 +1,50 @@
+"""Reading the config. A bad one is never replaced by defaults: it stops the program, with every fault."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+
+from pydantic import ValidationError
+from pydantic_settings import SettingsError
+
+from agentsyncd.config.faults import explain
+from agentsyncd.config.home import Home
+from agentsyncd.config.model import Config
+from agentsyncd.config.resolve import Resolver
+from agentsyncd.config.settings import Settings
+from agentsyncd.config.text import parse_toml
+from agentsyncd.errors import ConfigError
+
+
+def load_config(
+    data: bytes | None,
+    home: Home,
+    *,
+    agents: Callable[[], Collection[str]],
+    pattern_fault: Callable[[str], str | None],
+) -> Config:
+    """`agents` lists the installed adapters; `pattern_fault` says what is wrong with a redaction pattern."""
+    values = parse_toml(data, home.config)
+    # pydantic-settings would take these as its own options, and match the rest whatever their case.
+    if odd := [key for key in values if key.startswith("_") or key != key.lower() or key == "self"]:
+        raise _error(
+            home, (f"{key}: unknown key. Keys are lower case and start with a letter." for key in odd)
+        )
+    try:
+        settings = Settings(**values)
+    except ValidationError as error:
+        raise _error(home, explain(error)) from None
+    except SettingsError as error:
+        raise _error(home, [f"{error}. Give that AGENTSYNC_ variable as JSON, or unset it."]) from None
+    resolver = Resolver(settings, home, agents, pattern_fault)
+    config = resolver.resolve()
+    if resolver.faults:
+        raise _error(home, resolver.faults)
+    return config
+
+
+def _error(home: Home, faults: Iterable[str]) -> ConfigError:
+    lines = "".join(f"\n  {fault}" for fault in dict.fromkeys(faults))
+    return ConfigError(
+        f"{home.config} is not valid:{lines}", hint="Mend it, then run `agentsyncd config check`."
+    )

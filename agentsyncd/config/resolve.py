@@ -1,0 +1,167 @@
+"""From settings that are each well formed to a Config in which they agree with one another."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+import msgspec
+
+from agentsyncd.config.faults import choose_from
+from agentsyncd.config.home import Home
+from agentsyncd.config.model import ARCHIVE, Config, DestinationConfig, Limits, Rule, SourceConfig
+from agentsyncd.config.profiles import BUILT_IN, Profile
+from agentsyncd.config.settings import DestinationTable, ProfileTable, RuleTable, Settings, SourceTable
+from agentsyncd.config.urls import absolute_path, normalize_endpoint, normalize_url
+
+NAME = re.compile(r"\w[\w.-]*")
+
+
+class Resolver:
+    """Gathers every fault in `faults`, so that the user can mend them all at once."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        home: Home,
+        agents: Callable[[], Collection[str]],
+        pattern_fault: Callable[[str], str | None],
+    ) -> None:
+        self.faults: list[str] = []
+        self._settings = settings
+        self._home = home
+        self._agents = agents
+        self._pattern_fault = pattern_fault
+        self._profiles = dict(BUILT_IN)
+
+    def resolve(self) -> Config:
+        settings = self._settings
+        for name in settings.profiles:
+            if name in BUILT_IN:
+                self.faults.append(f"profiles.{name}: is built in. Rename yours, with extends = {name!r}.")
+            self._profile(name, f"profiles.{name}")
+        default = self._profile(settings.default_profile, "default_profile")
+        if chosen := os.environ.get("AGENTSYNC_PROFILE"):
+            default = self._profile(chosen, "AGENTSYNC_PROFILE")
+        tables = {ARCHIVE: DestinationTable(), **settings.destinations}
+        plain = settings.model_dump(exclude={"sources", "destinations", "rules", "profiles"})
+        limits = Limits(**{key: plain.pop(key) for key in Limits.__struct_fields__})
+        return Config(
+            **plain | {"default_profile": default.name},
+            limits=limits,
+            sources={name: self._source(name, table) for name, table in settings.sources.items()},
+            destinations={n: self._destination(n, t, default) for n, t in tables.items() if t.enabled},
+            rules=tuple(self._rule(n, table, tables) for n, table in enumerate(settings.rules, 1)),
+            profiles=self._profiles,
+        )
+
+    def _convert(self, key: str, convert: Callable[[str], str], value: str) -> str:
+        try:
+            return convert(value)
+        except ValueError as error:
+            self.faults.append(f"{key}: {error}.")
+            return value
+
+    def _require(self, key: str, what: str, names: Iterable[str], known: Collection[str]) -> None:
+        for name in names:
+            if name not in known:
+                self.faults.append(f"{key}: there is no {what} {name!r}. {choose_from(name, known)}")
+
+    def _globs(self, key: str, patterns: Iterable[str]) -> tuple[str, ...]:
+        expanded = [self._convert(key, _absolute_glob, pattern) for pattern in patterns]
+        return tuple(dict.fromkeys(form for pattern in expanded for form in (pattern, _real_glob(pattern))))
+
+    def _profile(self, name: str, key: str, extending: tuple[str, ...] = ()) -> Profile:
+        if name in extending:
+            circle = " -> ".join((*extending, name))
+            self.faults.append(f"{key}: goes in a circle ({circle}). Extend a built-in profile.")
+        elif name in self._profiles:
+            return self._profiles[name]
+        elif table := self._settings.profiles.get(name):
+            base = self._profile(table.extends, f"profiles.{name}.extends", (*extending, name))
+            self._profiles[name] = self._extend(base, name, table)
+            return self._profiles[name]
+        else:
+            self._require(key, "profile", [name], [*BUILT_IN, *self._settings.profiles])
+        return BUILT_IN["strict"]
+
+    def _extend(self, base: Profile, name: str, table: ProfileTable) -> Profile:
+        for number, pattern in enumerate(table.redaction.patterns or (), 1):
+            if fault := self._pattern_fault(pattern):
+                self.faults.append(f"profiles.{name}.redaction.patterns[{number}]: {fault.rstrip('.')}.")
+        changes = table.model_dump(exclude_none=True, exclude={"extends"})
+        for key, patterns in changes["scope"].items():
+            changes["scope"][key] = self._globs(f"profiles.{name}.scope.{key}", patterns)
+        merged: dict[str, Any] = msgspec.to_builtins(base) | {"name": name}
+        for lever, values in changes.items():
+            merged[lever] |= values
+        merged["identity_linked"] &= not merged["anonymization"]["enabled"]
+        return msgspec.convert(merged, Profile)
+
+    def _source(self, name: str, table: SourceTable) -> SourceConfig:
+        self._require(f"sources.{name}", "adapter", [name], self._agents())
+        roots = [self._convert(f"sources.{name}.roots", absolute_path, root) for root in table.roots or ()]
+        return SourceConfig(enabled=table.enabled, roots=tuple(dict.fromkeys(roots)) or None)
+
+    def _destination(self, name: str, table: DestinationTable, default: Profile) -> DestinationConfig:
+        key = f"destinations.{name}"
+        if not NAME.fullmatch(name):
+            self.faults.append(f"{key}: use only letters, digits, '-', '_' and '.' in the name.")
+        archive = name == ARCHIVE
+        if not table.url and not archive:
+            self.faults.append(f'{key}.url: is missing. Add url = "https://…", or a folder.')
+        url = self._convert(f"{key}.url", normalize_url, table.url or str(self._home.archive))
+        if archive and not url.startswith("/"):
+            self.faults.append(f"{key}.url: the archive must be a folder. Give this one another name.")
+        if table.endpoint and not url.startswith("s3:"):
+            self.faults.append(f"{key}.endpoint: is for s3:// alone. Remove it; `url` names the server.")
+        default = BUILT_IN["raw-min"] if archive else default
+        return DestinationConfig(
+            name=name,
+            url=url,
+            profile=self._profile(table.profile, f"{key}.profile") if table.profile else default,
+            approve=table.approve or ("auto" if archive else "manual"),
+            backfill=archive if table.backfill is None else table.backfill,
+            endpoint=table.endpoint and self._convert(f"{key}.endpoint", normalize_endpoint, table.endpoint),
+        )
+
+    def _rule(self, number: int, table: RuleTable, destinations: Collection[str]) -> Rule:
+        key = f"rules[{number}]"
+        if table.action == "approve" and not table.destinations:
+            self.faults.append(
+                f'{key}.destinations: an approve rule must name them. Add destinations = ["NAME"].'
+            )
+        self._require(f"{key}.destinations", "destination", table.destinations or (), destinations)
+        if table.agents:
+            self._require(f"{key}.agents", "adapter", table.agents, self._agents())
+        return Rule(
+            number=number,
+            action=table.action,
+            paths=self._globs(f"{key}.paths", table.paths or ()),
+            agents=tuple(table.agents or ()),
+            remotes=tuple(table.remotes or ()),
+            destinations=tuple(table.destinations or ()),
+        )
+
+
+def _absolute_glob(pattern: str) -> str:
+    pattern = pattern.strip()
+    if pattern.startswith("**"):
+        return os.path.normpath(f"/{pattern}")
+    if re.match(r"[A-Za-z]:[\\/]", pattern):  # For logs that were written on Windows.
+        return os.path.normpath("/" + pattern.replace("\\", "/"))
+    if pattern.startswith("~"):
+        user, _, rest = pattern.partition("/")
+        pattern = f"{glob.escape(os.path.expanduser(user)).rstrip('/')}/{rest}"
+    return absolute_path(pattern)
+
+
+def _real_glob(pattern: str) -> str:
+    """The pattern with links resolved in its fixed beginning: an agent logs the real path."""
+    parts = pattern.split("/")
+    fixed = next((index for index, part in enumerate(parts) if re.search(r"[*?\[{\0]", part)), len(parts))
+    real = glob.escape(os.path.realpath("/".join(parts[:fixed]) or "/"))
+    return os.path.join(real, *parts[fixed:])

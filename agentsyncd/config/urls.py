@@ -1,0 +1,63 @@
+"""A destination's URL, checked and spelled one way, so that equal places compare equal."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import re
+from urllib.parse import SplitResult, unquote, urlsplit
+
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+_FORMS = "Use https://HOST, s3://BUCKET/PREFIX, or a folder that starts with / or ~"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def absolute_path(text: str) -> str:
+    """Raises ValueError, with the fix, for a path that would depend on the working directory."""
+    path = os.path.expanduser(text)
+    if not os.path.isabs(path) or "\0" in path:
+        raise ValueError("is not an absolute path. Start it with / or ~/ (variables are not expanded)")
+    return os.path.normpath(path)
+
+
+def normalize_url(text: str) -> str:
+    """Raises ValueError with the fix. The message leaves the URL out, as it may hold a password."""
+    text = text.strip()
+    if text.startswith(("/", "~")):
+        return absolute_path(text)
+    try:
+        parts = urlsplit(text)
+        port = parts.port
+    except ValueError:
+        raise ValueError(f"is not a valid URL. {_FORMS}") from None
+    if parts.scheme == "file" and parts.netloc in ("", "localhost"):
+        return absolute_path(unquote(parts.path))
+    if parts.scheme not in ("http", "https", "s3") or not parts.hostname or re.search(r"[\0-\x20\x7f]", text):
+        raise ValueError(f"is not a URL that can be sent to. {_FORMS}")
+    return _remote_url(parts, parts.hostname, port)
+
+
+def _remote_url(parts: SplitResult, host: str, port: int | None) -> str:
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise ValueError("may hold no user, password, ? or #. Remove it; `agentsyncd login` stores a key")
+    if parts.scheme == "http" and not is_loopback(host):
+        raise ValueError("uses plain http, which is for this machine (loopback) alone. Use https")
+    host = f"[{host}]" if ":" in host else host
+    if port is not None and port != _DEFAULT_PORTS.get(parts.scheme):
+        host = f"{host}:{port}"
+    path = parts.path.rstrip("/")
+    return f"{parts.scheme}://{host}{path if parts.scheme == 's3' else path.removesuffix('/v1/transcripts')}"
+
+
+def normalize_endpoint(text: str) -> str:
+    """As `normalize_url`, for a place that must be a server."""
+    url = normalize_url(text)
+    if not url.startswith("http"):
+        raise ValueError("is not a server's URL. Use https://HOST")
+    return url
