@@ -49,7 +49,7 @@ def store_key(home: Home, url: str, key: str | None) -> None:
 def key_for(
     home: Home, config: Config, destination: DestinationConfig, *, chosen: bool = False
 ) -> str | None:
-    """`AGENTSYNC_KEY` names no URL, so it goes only to a sole HTTP destination, or to one `chosen` by hand."""
+    """`AGENTSYNC_KEY` names no URL, so it goes only to a sole HTTP destination, or to a `chosen` one."""
     if destination.kind != "http":
         return None
     servers = [other.url for other in config.destinations.values() if other.kind == "http"]

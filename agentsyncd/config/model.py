@@ -1,4 +1,4 @@
-"""The config as the program uses it: checked, with defaults filled in, paths absolute and profiles resolved."""
+"""The config as the program uses it: checked, with defaults, absolute paths and resolved profiles."""
 
 from __future__ import annotations
 

@@ -1,0 +1,43 @@
+"""All of the client's state, and all of its SQL. The daemon, its workers and the CLI meet here."""
+
+from __future__ import annotations
+
+from typing import Self
+
+from agentsyncd.config.home import Home
+from agentsyncd.store.database import Database
+from agentsyncd.store.deliveries import Deliveries
+from agentsyncd.store.destinations import Destinations
+from agentsyncd.store.family import Family
+from agentsyncd.store.notes import Notes
+from agentsyncd.store.overview import Overview
+from agentsyncd.store.payloads import Payloads
+from agentsyncd.store.sessions import Sessions
+
+
+class Store:
+    """For one thread. A change of state reads the row and writes it inside one `write()`."""
+
+    def __init__(self, home: Home, *, verify: bool = False) -> None:
+        self.home = home
+        self._database = database = Database(home, verify=verify)
+        self.write = database.write
+        self.is_replaced = database.is_replaced
+        self.close = database.close
+        self.sessions = Sessions(database)
+        self.destinations = Destinations(database, home)
+        self.deliveries = Deliveries(database)
+        self.payloads = Payloads(database, home)
+        self.family = Family(database)
+        self.notes = Notes(database)
+        self.overview = Overview(database)
+
+    def foreign_writes(self) -> int:
+        """A number that changes when another connection commits."""
+        return int(self._database.value("PRAGMA data_version"))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
@@ -44,7 +45,7 @@ def short_ids(ids: Iterable[str]) -> dict[str, str]:
     """For each id, a beginning that no other of them shares."""
     ordered = sorted(set(ids))
     lengths = dict.fromkeys(ordered, SHORTEST)
-    for one, following in zip(ordered, ordered[1:], strict=False):
+    for one, following in itertools.pairwise(ordered):
         shared = next((i for i, (a, b) in enumerate(zip(one, following, strict=False)) if a != b), len(one))
         for each in (one, following):
             lengths[each] = max(lengths[each], shared + 1)

@@ -1,0 +1,1 @@
+"""Who may have which session. Pure: facts in, a decision and its reason out."""

@@ -1,0 +1,58 @@
+"""Matching directories and git remotes against a rule's patterns."""
+
+from __future__ import annotations
+
+import fnmatch
+import functools
+import posixpath
+import re
+import unicodedata
+from collections.abc import Callable
+
+_DRIVE = re.compile(r"(?:\\\\\?\\)?([A-Za-z]:[\\/])")
+_REMOTE = re.compile(r"(?:[a-z+]+://(?:[^/]*@)?([^/:]*)(?::\d*)?|(?:[^/]*@)?([^/:]+):)?(.*)", re.DOTALL)
+
+
+def normalize_path(path: str) -> str | None:
+    """An absolute path without `.` and `..`, spelled as patterns are; None for any other."""
+    if drive := _DRIVE.match(path):
+        path = "/" + path[drive.start(1) :].replace("\\", "/")
+    if not path.startswith("/") or "\0" in path:
+        return None
+    return posixpath.normpath("/" + path.lstrip("/"))
+
+
+def covers(pattern: str, path: str) -> bool:
+    """For `approve` and `include_paths`: the pattern matches the path. `dir/**` includes `dir`."""
+    return _matcher(pattern, wide=False)(unicodedata.normalize("NFC", path))
+
+
+def touches(pattern: str, path: str) -> bool:
+    """For `skip`, `hold` and `exclude_paths`, which err towards matching: the path may also lie beneath a
+    match, differ from it in case, or hold the pattern's brackets literally, as in `app/[slug]`."""
+    return _matcher(pattern, wide=True)(unicodedata.normalize("NFC", path))
+
+
+@functools.cache
+def _matcher(pattern: str, *, wide: bool) -> Callable[[str], bool]:
+    from wcmatch import glob
+
+    pattern = unicodedata.normalize("NFC", pattern)
+    forms = [pattern, pattern.removesuffix("/**") or "/"]
+    if wide:
+        forms.append(re.sub(r"([\[\]{}])", r"\\\1", forms[-1]))
+        forms += [f"{form.rstrip('/')}/**" for form in forms[1:]]
+    flags = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | glob.FORCEUNIX | (glob.IGNORECASE if wide else 0)
+    return glob.compile(forms, flags=flags, limit=0).match
+
+
+def normalize_remote(remote: str) -> str:
+    """`host/owner/name` in lower case, from any way of spelling a remote, and without its credentials."""
+    match = _REMOTE.fullmatch(remote.strip().lower())
+    assert match is not None
+    host, path = match[1] or match[2], match[3].partition("?")[0].rstrip("/").removesuffix(".git")
+    return f"{host}/{path.lstrip('/')}" if host else path
+
+
+def remote_matches(pattern: str, remote: str) -> bool:
+    return fnmatch.fnmatchcase(remote, normalize_remote(pattern.replace("?", "[!/]")))

@@ -1,0 +1,166 @@
+"""The SQLite connection: its lock, its transactions, its migrations, and starting again when it is damaged."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from agentsyncd.config.home import Home
+from agentsyncd.errors import AgentSyncError
+from agentsyncd.files import atomic_write, locked, sync_folder
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "afs", "9p", "fuse.sshfs", "ceph", "lustre", "gpfs")
+
+
+def is_damage(error: BaseException) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class Database:
+    """One thread's connection. Every write, in any process, holds one `flock`: that keeps a first start from
+    racing another, and avoids the checkpoint race of SQLite before 3.51.3."""
+
+    def __init__(self, home: Home, *, verify: bool = False) -> None:
+        """With `verify`, read the whole file for damage."""
+        home.create()
+        self._home = home
+        self._lock = home.lock("database")
+        self._after_commit: list[Callable[[], None]] = []
+        self._durable = True
+        self._connection: sqlite3.Connection
+        with locked(self._lock):
+            try:
+                self._open(verify)
+            except sqlite3.DatabaseError as error:
+                if not is_damage(error):
+                    raise
+                self._connection.close()
+                self._set_aside()
+                self._open(verify=False)
+            self._inode = home.database.stat().st_ino
+
+    def _open(self, verify: bool) -> None:
+        path = self._home.database
+        # The marker outlives the database, and so tells a lost state from a first start.
+        marker = self._home.path / "state.id"
+        was_lost = marker.exists() and not (path.exists() and path.stat().st_size)
+        if was_lost:
+            self._set_aside()
+        if not path.exists():
+            path.touch(0o600)
+        self._connection = sqlite3.connect(path, timeout=30, isolation_level=None)
+        self._connection.execute("PRAGMA synchronous = FULL")
+        self._connection.execute("PRAGMA foreign_keys = ON")
+        if verify and self.value("PRAGMA quick_check(1)") != "ok":
+            damage = sqlite3.DatabaseError("quick_check failed")
+            damage.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+            raise damage
+        self._migrate(was_used=marker.exists())
+        self.value("SELECT count(*) FROM meta")
+        if not marker.exists():
+            with atomic_write(marker) as file:
+                file.write(b"If state.db goes missing while this file stays, old sessions are held.\n")
+
+    def _migrate(self, *, was_used: bool) -> None:
+        scripts = sorted(MIGRATIONS.glob("[0-9]*.sql"))
+        version = self.value("PRAGMA user_version")
+        if version > len(scripts):
+            raise AgentSyncError(
+                f"{self._home.database} was written by a newer agentsyncd (schema {version})",
+                hint="Upgrade agentsyncd. The database has not been changed.",
+            )
+        if version == len(scripts):
+            return
+        steps = [script.read_text("utf-8") for script in scripts[version:]]
+        if version == 0:
+            journal = "TRUNCATE" if _is_on_network(self._home.path) else "WAL"
+            self._connection.execute(f"PRAGMA journal_mode = {journal}")
+            if was_used:
+                steps.append(f"INSERT INTO meta VALUES ('rebuilt_at', {time.time()});")
+        try:
+            self._connection.executescript(
+                f"BEGIN IMMEDIATE; {''.join(steps)} PRAGMA user_version = {len(scripts)}; COMMIT;"
+            )
+        finally:
+            self._connection.rollback()
+
+    def _set_aside(self) -> None:
+        """The spool goes too: without its rows it would be swept, and it may hold a session's last copy."""
+        database, spool = self._home.database, self._home.spool
+        suffix = f"damaged-{time.strftime('%Y%m%dT%H%M%S')}-{os.getpid()}"
+        with suppress(OSError):
+            spool.rmdir()
+        for path in (spool, *(Path(f"{database}{end}") for end in ("-wal", "-shm", "-journal", ""))):
+            with suppress(FileNotFoundError):
+                path.rename(f"{path}.{suffix}")
+        sync_folder(self._home.path)
+
+    def is_replaced(self) -> bool:
+        """Whether the file has been deleted or set aside since it was opened."""
+        try:
+            return os.stat(self._home.database).st_ino != self._inode
+        except FileNotFoundError:
+            return True
+
+    @contextmanager
+    def write(self, *, durable: bool = True) -> Iterator[None]:
+        """A transaction, or part of the one under way. One that is not `durable` survives a crash of the
+        process but perhaps not a power cut."""
+        if self._connection.in_transaction:
+            yield
+            return
+        with locked(self._lock):
+            if self.is_replaced():
+                raise AgentSyncError("The state database was replaced meanwhile", hint="Try again.")
+            if durable != self._durable:
+                self._connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                self._durable = durable
+            self._after_commit.clear()
+            self._connection.execute("BEGIN IMMEDIATE")
+            try:
+                yield
+                self._connection.execute("COMMIT")
+            finally:
+                self._connection.rollback()
+        for action in self._after_commit:
+            action()
+
+    def after_commit(self, action: Callable[[], None]) -> None:
+        self._after_commit.append(action)
+
+    def execute(self, sql: str, *arguments: Any) -> sqlite3.Cursor:
+        with self.write():
+            return self._connection.execute(sql, arguments)
+
+    def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        with self.write():
+            self._connection.executemany(sql, rows)
+
+    def rows(self, sql: str, *arguments: Any) -> list[Any]:
+        """Read to the end at once: an open read would keep the write-ahead log from being emptied."""
+        return self._connection.execute(sql, arguments).fetchall()
+
+    def value(self, sql: str, *arguments: Any) -> Any:
+        rows = self.rows(sql, *arguments)
+        return rows[0][0] if rows else None
+
+    def close(self) -> None:
+        with suppress(FileNotFoundError), locked(self._lock):  # Closing may checkpoint, which is a write.
+            self._connection.close()
+
+
+def _is_on_network(folder: Path) -> bool:
+    """A write-ahead log needs shared memory, which such file systems do not give."""
+    try:
+        mounts = [line.split()[1:3] for line in Path("/proc/mounts").read_text(errors="replace").splitlines()]
+    except OSError:
+        return False
+    above = [(len(point), kind) for point, kind in mounts if folder.resolve().is_relative_to(point)]
+    return max(above, default=(0, ""))[1].startswith(_NETWORK_FILE_SYSTEMS)

@@ -1,0 +1,55 @@
+"""Deliveries: the decision on each session for each destination, and what is due to be sent."""
+
+from __future__ import annotations
+
+from agentsyncd.policy.facts import Cause
+from agentsyncd.store.records import DeliveryRow
+from agentsyncd.store.table import Table
+
+_SENDABLE = """
+    JOIN sessions s ON s.id = t.session JOIN destinations d ON d.id = t.destination
+    WHERE t.state = 'approved' AND t.destination = ?1 AND t.signature = s.signature AND t.basis = d.basis
+"""
+# A failure that seems to lie in the future means that the clock was set back; it is not waited out.
+_DUE = "AND (t.retry_at <= ?2 OR t.failed_at > ?2)"
+
+
+class Deliveries(Table[DeliveryRow]):
+    name = "deliveries"
+    record = DeliveryRow
+
+    def find(self, session: int, destination: int) -> DeliveryRow:
+        """A blank one, not yet saved, if there is none."""
+        found = self._first("WHERE session = ? AND destination = ?", session, destination)
+        return found or DeliveryRow(session=session, destination=destination)
+
+    def with_cause(self, cause: Cause, limit: int = -1) -> list[DeliveryRow]:
+        clauses = "JOIN destinations d ON d.id = t.destination WHERE cause = ? AND d.configured LIMIT ?"
+        return self._where(clauses, cause, limit)
+
+    def next_due(
+        self, destination: int, now: float, *, failed_before: float | None = None
+    ) -> DeliveryRow | None:
+        """Those that have failed least come first, and among them the newest."""
+        clauses = (
+            f"{_SENDABLE} {_DUE} AND (?3 IS NULL OR t.failed_at < ?3) ORDER BY t.attempts, t.written_at DESC"
+        )
+        return self._first(clauses, destination, now, failed_before)
+
+    def next_retry(self, destination: int) -> float | None:
+        sql = f"SELECT min(t.retry_at) FROM deliveries t {_SENDABLE}"
+        return self._database.value(sql, destination)  # type: ignore[no-any-return]
+
+    def end_waiting(self) -> None:
+        sql = "UPDATE deliveries SET retry_at = 0, failed_at = 0 WHERE state = 'approved' AND failed_at > 0"
+        self._database.execute(sql)
+
+    def reopen(self, session: int, destination: int | None = None) -> None:
+        """Have it judged again. Until then it counts as queued, and is not sent."""
+        with self._database.write():
+            self._database.execute(
+                "UPDATE deliveries SET signature = NULL WHERE session = ? AND destination = coalesce(?, destination)",
+                session,
+                destination,
+            )
+            self._database.execute("UPDATE sessions SET pending = 1, retry_at = 0 WHERE id = ?", session)

@@ -1,0 +1,45 @@
+"""Which sessions descend from which, and which share history."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterable
+
+from agentsyncd.store.database import Database
+from agentsyncd.store.table import storable
+
+
+class Family:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add_ancestors(self, session: int, ancestors: Iterable[tuple[str, str]]) -> None:
+        rows = [(session, agent, storable(session_id)) for agent, session_id in ancestors]
+        self._database.execute_many("INSERT OR IGNORE INTO ancestors VALUES (?, ?, ?)", rows)
+
+    def add_record_ids(self, session: int, agent: str, record_ids: Iterable[str]) -> None:
+        hashes = json.dumps(sorted(_hash(agent, record_id) for record_id in record_ids))
+        with self._database.write():
+            owners = self._database.rows(
+                "SELECT DISTINCT session FROM json_each(?) JOIN record_ids ON hash = value WHERE session != ?",
+                hashes,
+                session,
+            )
+            pairs = [pair for (owner,) in owners for pair in ((session, owner), (owner, session))]
+            self._database.execute_many("INSERT OR IGNORE INTO relatives VALUES (?, ?)", pairs)
+            sql = "INSERT OR IGNORE INTO record_ids SELECT value, ? FROM json_each(?)"
+            self._database.execute(sql, session, hashes)
+
+    def ancestors(self, session: int) -> list[tuple[str, str]]:
+        """Agent and session id of each, whether or not that session was ever seen."""
+        return self._database.rows("SELECT agent, session_id FROM ancestors WHERE session = ?", session)
+
+    def relatives(self, session: int) -> list[int]:
+        rows = self._database.rows("SELECT relative FROM relatives WHERE session = ?", session)
+        return [relative for (relative,) in rows]
+
+
+def _hash(agent: str, record_id: str) -> int:
+    digest = hashlib.sha256(f"{agent} {record_id}".encode("utf-8", "replace")).digest()
+    return int.from_bytes(digest[:8], signed=True)

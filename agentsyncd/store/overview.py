@@ -1,0 +1,107 @@
+"""Every session's state at every destination, as a person sees it."""
+
+from __future__ import annotations
+
+import json
+
+import msgspec
+
+from agentsyncd.policy.facts import Cause
+from agentsyncd.store.database import Database
+from agentsyncd.store.records import State
+
+# `active` and `queued` are not stored. They are what a delivery is while its last decision is out of date.
+_STANDS = """(
+    v.state IN ('withdrawn', 'rejected') OR v.cause = 'opt-out' OR NOT d.configured
+    OR (v.signature = s.signature AND (v.basis = d.basis OR v.state = 'sent'))
+)"""
+_STATE = f"CASE WHEN v.id NOTNULL AND {_STANDS} THEN v.state WHEN s.finished THEN 'queued' ELSE 'active' END"
+_REASON = f"""CASE
+    WHEN v.id NOTNULL AND {_STANDS} THEN
+        CASE WHEN v.state = 'approved' AND d.problem NOTNULL THEN d.problem ELSE v.reason END
+    WHEN s.finished THEN 'waits to be read and judged'
+    WHEN s.in_use THEN 'its agent still has it open'
+    ELSE 'was written to just now' END"""
+_HAS_A_COPY = """EXISTS (
+    SELECT 1 FROM payloads p WHERE p.session = s.id AND p.destination = d.id AND attempted AND NOT removed
+)"""
+_FROM = """
+    FROM sessions s CROSS JOIN destinations d
+    LEFT JOIN deliveries v ON v.session = s.id AND v.destination = d.id
+    WHERE (d.configured OR (d.one_off AND v.id NOTNULL))
+"""
+
+
+class Entry(msgspec.Struct, frozen=True, array_like=True):
+    session: int
+    destination: int
+    session_id: str
+    agent: str
+    destination_name: str
+    title: str | None
+    revision: int | None
+    sent_revision: int | None
+    state: State
+    cause: Cause | None
+    reason: str
+    written_at: float
+
+
+class Tally(msgspec.Struct, frozen=True, array_like=True):
+    destination: int
+    state: State
+    count: int
+    oldest: float
+
+
+class Overview:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def entries(
+        self, *, state: State | None = None, session: int | None = None, destination: int | None = None
+    ) -> list[Entry]:
+        """Newest session first."""
+        only = "AND s.id = ?3" if session else "AND ?3 ISNULL"
+        return self._entries(
+            f"{only} AND (?1 ISNULL OR {_STATE} = ?1) AND (?2 ISNULL OR d.id = ?2)",
+            state,
+            destination,
+            session,
+        )
+
+    def opted_out_too_late(self) -> list[Entry]:
+        """Sessions that opted out after a destination other than the archive may have had a revision."""
+        return self._entries(
+            f"AND s.opt_out NOTNULL AND d.name != 'archive' AND v.state != 'withdrawn' AND {_HAS_A_COPY}"
+        )
+
+    def half_withdrawn(self) -> list[Entry]:
+        return self._entries(f"AND v.state = 'withdrawn' AND {_HAS_A_COPY}")
+
+    def _entries(self, conditions: str, *arguments: object) -> list[Entry]:
+        rows = self._database.rows(
+            f"""SELECT s.id, d.id, s.session_id, s.agent, d.name, v.title, nullif(v.revision, 0), v.sent_revision,
+                {_STATE}, v.cause, {_REASON}, s.written_at
+            {_FROM} {conditions} ORDER BY s.written_at DESC, s.id, d.id""",
+            *arguments,
+        )
+        return msgspec.convert(rows, list[Entry])
+
+    def tallies(self) -> list[Tally]:
+        sql = f"SELECT d.id, {_STATE}, count(*), min(s.written_at) {_FROM} GROUP BY 1, 2"
+        return msgspec.convert(self._database.rows(sql), list[Tally])
+
+    def sessions_by_agent(self) -> dict[str, int]:
+        """Those whose logs are on disk."""
+        return dict(
+            self._database.rows("SELECT agent, count(*) FROM sessions WHERE gone_at ISNULL GROUP BY 1")
+        )
+
+    def unknown_types(self) -> dict[str, set[str]]:
+        """By agent, the record types that its adapter passed over."""
+        found: dict[str, set[str]] = {}
+        sql = "SELECT DISTINCT agent, unknown_types FROM sessions WHERE length(unknown_types) > 2"
+        for agent, names in self._database.rows(sql):
+            found.setdefault(agent, set()).update(json.loads(names))
+        return found

@@ -1,0 +1,115 @@
+"""Payloads: their rows, and their files in the spool. A file is written before its row and removed after."""
+
+from __future__ import annotations
+
+import uuid
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+
+from agentsyncd.config.home import Home
+from agentsyncd.files import locked
+from agentsyncd.privacy.payload import Payload
+from agentsyncd.store.database import Database
+from agentsyncd.store.records import PayloadRow
+from agentsyncd.store.table import Table
+
+# Unsent, and wanted or perhaps wanted. For a destination that was removed, only a last copy is wanted.
+_WANTED = """
+    t.sent_at IS NULL AND EXISTS (
+        SELECT 1 FROM deliveries v
+        JOIN destinations d ON d.id = v.destination JOIN sessions s ON s.id = v.session
+        WHERE v.session = t.session AND v.destination = t.destination
+        AND v.state NOT IN ('rejected', 'withdrawn')
+        AND (s.gone_at IS NOT NULL OR (v.state != 'skipped' AND (d.configured OR d.one_off)))
+    )
+"""
+
+
+class Payloads(Table[PayloadRow]):
+    name = "payloads"
+    record = PayloadRow
+
+    def __init__(self, database: Database, home: Home) -> None:
+        super().__init__(database)
+        self._home = home
+
+    def of(self, session: int, destination: int) -> list[PayloadRow]:
+        """Oldest first."""
+        return self._where("WHERE session = ? AND destination = ? ORDER BY revision", session, destination)
+
+    def with_sightings(self) -> list[PayloadRow]:
+        """The newest payload of each delivery, if a credential was seen in it."""
+        newest = "SELECT max(id) FROM payloads GROUP BY session, destination"
+        return self._where(f"WHERE length(sightings) > 2 AND id IN ({newest})")
+
+    def sendable(self, row: PayloadRow, agent: str) -> Payload | None:
+        if row.file is None:
+            return None
+        return Payload(
+            path=self._home.spool / row.file,
+            sha256=row.sha256,
+            size=row.size,
+            transcript_id=row.stamp.transcript_id,
+            agent=agent,
+            session_id=row.public_id,
+            revision=row.revision,
+        )
+
+    def event_hashes(self, row: PayloadRow) -> bytes | None:
+        sql = "SELECT hashes FROM event_hashes WHERE payload = ?"
+        return self._database.value(sql, row.id)  # type: ignore[no-any-return]
+
+    def set_event_hashes(self, row: PayloadRow, hashes: bytes | None) -> None:
+        if hashes is None:
+            self._database.execute("DELETE FROM event_hashes WHERE payload = ?", row.id)
+        else:
+            self._database.execute("INSERT OR REPLACE INTO event_hashes VALUES (?, ?)", row.id, hashes)
+
+    def drop_file(self, row: PayloadRow) -> PayloadRow:
+        with self._database.write():
+            if name := row.file:
+                self._database.after_commit(lambda: self._unlink(name))
+            return self.update(row, file=None, owed=False)
+
+    def discard(self, row: PayloadRow) -> None:
+        """The row stays if the destination may hold the payload, so that it can be withdrawn."""
+        with self._database.write():
+            self.drop_file(row)
+            if not row.attempted:
+                self._database.execute("DELETE FROM payloads WHERE id = ?", row.id)
+
+    def new_path(self) -> Path:
+        """Call it, and record the file, inside `building`."""
+        return self._home.spool / f"{uuid.uuid4().hex}.json.gz"
+
+    def building(self) -> AbstractContextManager[int]:
+        return locked(self._home.lock("spool"), shared=True)
+
+    def unsent_bytes(self) -> int:
+        sql = f"""SELECT total(file_size) FROM payloads t WHERE file IS NOT NULL AND {_WANTED}
+            AND destination IN (SELECT id FROM destinations WHERE configured AND name != 'archive')"""
+        return int(self._database.value(sql))
+
+    def evict(self, keep_bytes: float) -> None:
+        """Keep the newest of the files that nothing waits for: sent, skipped and rejected ones."""
+        if self._database.value("SELECT total(file_size) FROM payloads WHERE file IS NOT NULL") <= keep_bytes:
+            return
+        with self._database.write():
+            kept = 0
+            sql = f"SELECT id, file_size FROM payloads t WHERE file IS NOT NULL AND NOT ({_WANTED})"
+            for row_id, size in self._database.rows(f"{sql} ORDER BY sent_at DESC, id DESC"):
+                kept += size
+                if kept > keep_bytes:
+                    self.drop_file(self.get(row_id))
+
+    def sweep(self) -> None:
+        """Remove the files that a crash left without a row, unless someone is building just now."""
+        with suppress(BlockingIOError, FileNotFoundError), locked(self._home.lock("spool"), wait=False):
+            known = {name for (name,) in self._database.rows("SELECT file FROM payloads WHERE file NOTNULL")}
+            for path in self._home.spool.iterdir():
+                if path.name not in known:
+                    self._unlink(path.name)
+
+    def _unlink(self, name: str) -> None:
+        with suppress(OSError):
+            (self._home.spool / name).unlink()

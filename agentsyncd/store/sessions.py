@@ -1,0 +1,70 @@
+"""Sessions: what is on disk, and what waits to be read."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from agentsyncd.store.records import SessionRow
+from agentsyncd.store.table import Table, storable
+
+_READY = "WHERE pending AND finished AND (retry_at <= ?1 OR retry_at > ?1 + 3600)"
+
+
+class Sessions(Table[SessionRow]):
+    name = "sessions"
+    record = SessionRow
+
+    def find(self, agent: str, session_id: str) -> SessionRow | None:
+        return self._first("WHERE agent = ? AND session_id = ?", agent, storable(session_id))
+
+    def ids(self) -> dict[tuple[str, str], int]:
+        """Row ids by agent and session id, newest first."""
+        rows = self._database.rows("SELECT agent, session_id, id FROM sessions ORDER BY written_at DESC")
+        return {(agent, session_id): row_id for agent, session_id, row_id in rows}
+
+    def signatures(self, agent: str) -> dict[str, str]:
+        """Of the sessions whose logs were there at the last scan."""
+        sql = "SELECT session_id, signature FROM sessions WHERE agent = ? AND gone_at IS NULL"
+        return dict(self._database.rows(sql, agent))
+
+    def unfinished(self) -> list[SessionRow]:
+        return self._where("WHERE NOT finished")
+
+    def ready(self, now: float, limit: int) -> list[int]:
+        """The newest first, so that a backlog delays no new session; any that crashed a worker last."""
+        sql = f"SELECT id FROM sessions {_READY} ORDER BY attempts, written_at DESC LIMIT ?2"
+        return [row_id for (row_id,) in self._database.rows(sql, now, limit)]
+
+    def backlog(self, now: float) -> tuple[int, int]:
+        """How many sessions are ready, and the bytes of their logs."""
+        count, size = self._database.rows(f"SELECT count(*), total(size) FROM sessions {_READY}", now)[0]
+        return count, int(size)
+
+    def next_retry(self) -> float | None:
+        sql = "SELECT min(retry_at) FROM sessions WHERE pending AND finished AND retry_at > 0"
+        return self._database.value(sql)  # type: ignore[no-any-return]
+
+    def end_waiting(self) -> None:
+        self._database.execute("UPDATE sessions SET retry_at = 0 WHERE pending AND finished AND retry_at > 0")
+
+    def unpeeked(self, limit: int) -> list[SessionRow]:
+        return self._where("WHERE NOT peeked LIMIT ?", limit)
+
+    def read_by(self, pid: int) -> SessionRow | None:
+        return self._first("WHERE reader = ?", pid)
+
+    def mark_all_pending(self) -> None:
+        self._database.execute("UPDATE sessions SET pending = 1 WHERE NOT pending")
+
+    def add_directories(self, session: int, paths: Iterable[str]) -> None:
+        rows = [(os.fsencode(path), session) for path in paths]
+        self._database.execute_many("INSERT OR IGNORE INTO directories VALUES (?, ?)", rows)
+
+    def directories(self) -> list[str]:
+        return [os.fsdecode(path) for (path,) in self._database.rows("SELECT DISTINCT path FROM directories")]
+
+    def sharing_in(self, directory: str) -> list[SessionRow]:
+        """The sessions that worked there and have not opted out."""
+        clauses = "JOIN directories d ON d.session = t.id WHERE d.path = ? AND opt_out IS NULL"
+        return self._where(clauses, os.fsencode(directory))
