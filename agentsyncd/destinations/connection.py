@@ -85,6 +85,8 @@ class Connection:
                 body += chunk
                 if len(body) > _LONGEST_REPLY:
                     break
+            if self._overdue:  # Our own cut looks like the end of a body that declared no length.
+                raise httpx.ReadTimeout("overdue")
         except httpx.TransportError:
             if response.is_success:  # A refusal stands even if its explanation is cut short.
                 raise
@@ -97,10 +99,9 @@ class Connection:
             self._socket = details["return_value"].get_extra_info("socket")
             if self._overdue:
                 self._cut_off()
-        elif event.endswith(".send_request_body.failed"):
+        elif event.endswith("_body.failed") and isinstance(details["exception"], httpcore.WriteTimeout):
             # A server that stopped reading may have said why. httpcore looks only after a WriteError.
-            if isinstance(details["exception"], httpcore.WriteTimeout):
-                raise httpcore.WriteError
+            raise httpcore.WriteError
 
     def _cut_off(self) -> None:
         """Runs on the timer's thread. Shutting the socket down wakes the thread that waits on it."""

@@ -41,7 +41,7 @@ def revisions_in(file_names: Iterable[str]) -> defaultdict[str, set[int]]:
 
 
 class Listing:
-    """Which revisions are stored. Each agent's folder is listed once, and our own changes are applied to that.
+    """Which revisions are stored. Each agent's folder is listed once; our own changes are then noted.
 
     It may miss what another writer has added since. That is safe, because no write replaces a file.
     """

@@ -1,0 +1,204 @@
+"""An S3 bucket through obstore, in bounded time and memory. The S3 destination and the server both use it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from itertools import takewhile
+from tempfile import SpooledTemporaryFile
+from typing import IO, TYPE_CHECKING, BinaryIO, cast
+from urllib.parse import urlsplit
+
+from obstore import exceptions
+from obstore.store import S3Store
+
+from agentsyncd.destinations import aws
+from agentsyncd.destinations.network import proxy_for, time_allowed
+from agentsyncd.errors import DeliveryError, NeedsAttention, Refused, TryLater, Unreachable
+
+if TYPE_CHECKING:
+    from obstore.store import ClientConfig, S3Config
+
+PART_BYTES = 8 * 2**20
+"""The most that one request carries."""
+_SIZE_CLASSES = (2**16, 2**19, PART_BYTES)
+_ENDPOINT = r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/[\w./-]*)?"
+
+
+class AccessDenied(NeedsAttention):
+    """The credentials are good, but do not allow this request."""
+
+
+class Bucket:
+    """Paths are relative to the URL's prefix. Methods raise only a DeliveryError."""
+
+    def __init__(self, url: str, *, endpoint: str | None, timeout: float) -> None:
+        self._url = url
+        self._name, _, prefix = url.removeprefix("s3://").partition("/")
+        self._prefix = prefix.strip("/")
+        self.endpoint = endpoint or aws.endpoint()
+        self._check_address()
+        self._keys = aws.keys()
+        self._region = aws.region()
+        self._timeout = timeout
+        self._stores: dict[int, S3Store] = {}
+
+    def _check_address(self) -> None:
+        """obstore panics on an address that is not a valid URL."""
+        if not re.fullmatch(r"[\w.-]+", self._name, re.ASCII):
+            raise NeedsAttention(f"{self._url} names no bucket", hint="Write it as s3://BUCKET/PREFIX.")
+        if self.endpoint and not re.fullmatch(_ENDPOINT, self.endpoint, re.ASCII):
+            raise NeedsAttention("The S3 endpoint is not usable", hint="Write it as https://HOST[:PORT].")
+
+    def put(self, path: str, file: IO[bytes], size: int) -> None:
+        file.seek(0)
+        with self._translated():
+            if size <= PART_BYTES:
+                self._store(size).put(path, file.read(), use_multipart=False)
+            else:
+                parts = iter(lambda: file.read(2**20), b"")
+                self._store(size).put(path, parts, chunk_size=PART_BYTES, max_concurrency=1)
+
+    def create(self, path: str, file: IO[bytes], size: int, *, staging: str) -> bool:
+        """Store the file unless the path is taken, and say whether it was stored.
+
+        obstore's create-only put holds the whole body in memory, so a large one goes by way of `staging`.
+        """
+        with self._translated(), suppress(exceptions.AlreadyExistsError, exceptions.PreconditionError):
+            if size <= PART_BYTES:
+                self._store(size).put(path, file.read(), mode="create")
+                return True
+            self.put(staging, file, size)
+            try:
+                self._store(size).copy(staging, path, overwrite=False)
+            finally:
+                with suppress(AccessDenied):
+                    self.delete(staging)
+            return True
+        return False
+
+    def size(self, path: str) -> int | None:
+        """None if there is no such object."""
+        with self._translated(), suppress(FileNotFoundError):
+            return self._store().head(path)["size"]
+        return None
+
+    def open(self, path: str) -> BinaryIO | None:
+        """A temporary copy of the object; None if there is none."""
+        size = self.size(path)
+        if size is None:
+            return None
+        file = SpooledTemporaryFile(2**20)  # noqa: SIM115
+        with self._translated():
+            for start in range(0, size, PART_BYTES):
+                file.write(self._store(size).get_range(path, start=start, end=min(start + PART_BYTES, size)))
+        file.seek(0)
+        return cast(BinaryIO, file)
+
+    def delete(self, path: str) -> None:
+        with self._translated():
+            try:
+                self._store().delete(path)
+            except FileNotFoundError as error:
+                if "NoSuchKey" not in str(error):
+                    raise
+
+    def names(self, folder: str, *, starting: str = "") -> Iterator[str]:
+        """The names in a folder that are longer than `starting` and begin with it."""
+        start = f"{folder}/{starting}"
+        with self._translated():
+            pages = self._store().list(folder, offset=start if starting else None)
+            paths = (item["path"] for page in pages for item in page)
+            for path in takewhile(lambda path: path.startswith(start), paths):
+                yield path.removeprefix(f"{folder}/")
+
+    def check(self) -> None:
+        """List a folder that is empty, which tries the endpoint, the credentials and the bucket."""
+        next(self.names(".agentsync-check"), None)
+
+    def _store(self, size: int = 0) -> S3Store:
+        """obstore limits a whole request's time for each client, so each class of size has its own."""
+        size = next((limit for limit in _SIZE_CLASSES if size <= limit), PART_BYTES)
+        if size not in self._stores:
+            self._stores[size] = self._connect(size)
+        return self._stores[size]
+
+    def _connect(self, size: int) -> S3Store:
+        config: S3Config = {
+            "region": self._region,
+            "copy_if_not_exists": "multipart",
+            "disable_bulk_delete": True,
+        }
+        if self.endpoint:
+            config["endpoint"] = config["aws_endpoint_url_s3"] = self.endpoint
+        keys = self._keys
+        return S3Store(
+            self._name,
+            prefix=self._prefix or None,
+            config=config,
+            client_options=self._client_options(size),
+            retry_config={"max_retries": 0},  # The caller keeps the schedule.
+            credential_provider=None if keys is None else lambda: keys,
+        )
+
+    def _client_options(self, size: int) -> ClientConfig:
+        address = self.endpoint or f"https://s3.{self._region}.amazonaws.com"
+        options: ClientConfig = {
+            "allow_http": address.startswith("http:"),
+            "connect_timeout": timedelta(seconds=self._timeout),
+            "timeout": timedelta(seconds=time_allowed(size, self._timeout)),
+            "pool_idle_timeout": timedelta(seconds=2),
+        }
+        if proxy := proxy_for(address):
+            options["proxy_url"] = proxy
+        elif self.endpoint:
+            # The only way to make obstore ignore the environment's proxy is to name one, and exempt the host.
+            options["proxy_url"], options["proxy_excludes"] = address, urlsplit(address).hostname or ""
+        return options
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except (exceptions.BaseError, OSError, ValueError) as error:
+            raise _explain(self._url, error) from None
+
+
+def _explain(url: str, error: Exception) -> DeliveryError:
+    """obstore gives the status only inside its message, which also quotes the reply and so is never shown."""
+    text = str(error)
+    found = re.search(r"status code: (\d{3})", text)
+    if found:
+        code = re.search(r"<Code>([A-Za-z0-9]{1,40})</Code>", text)
+        return _explain_status(url, int(found[1]), code[1] if code else None)
+    if "redirect" in text.lower():
+        return NeedsAttention(f"{url} is in another region", hint="Set AWS_REGION to the bucket's region.")
+    if re.search(r"Certificate|InvalidMessage|AlertReceived", text):
+        hint = "Check the endpoint. For a private CA, add it to the system's or set SSL_CERT_FILE."
+        return NeedsAttention(f"TLS with {url} failed", hint=hint)
+    if isinstance(error, ValueError | exceptions.InvalidPathError) or "builder error" in text:
+        hint = "Check the URL, the endpoint, and the AWS, proxy and CA variables."
+        return NeedsAttention(f"The settings for {url} are not usable", hint=hint)
+    if re.search(r"kind: Timeout|TimedOut", text):
+        return Unreachable(f"{url} did not answer in time")
+    if re.search(r"\bConnect\b", text):
+        return Unreachable(f"Cannot connect to {url}")
+    return TryLater(f"The request to {url} ended without a usable reply")
+
+
+def _explain_status(url: str, status: int, code: str | None) -> DeliveryError:
+    answered = f"{url} answered {status}" + (f" ({code})" if code else "")
+    if status == 403 and code in (None, "AccessDenied"):
+        hint = "Check the AWS credentials, and that they allow Put, Get, Delete and List on this prefix."
+        return AccessDenied(answered, hint=hint)
+    if status in (401, 403) or code in ("ExpiredToken", "InvalidToken"):
+        return NeedsAttention(answered, hint=aws.CREDENTIALS_HINT)
+    if status in (404, 405, 501) or code in ("AuthorizationHeaderMalformed", "InvalidBucketName"):
+        return NeedsAttention(answered, hint="Check that the bucket exists, and the endpoint and AWS_REGION.")
+    if status in (429, 503, 507):
+        return Unreachable(answered)
+    if status >= 500 or status in (408, 409) or code == "RequestTimeout":
+        return TryLater(answered)
+    return Refused(answered)

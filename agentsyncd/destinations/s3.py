@@ -1,0 +1,80 @@
+"""An S3 bucket as a destination, laid out like a folder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import BinaryIO
+from urllib.parse import urlsplit
+
+from agentsyncd.destinations.base import Copy, Destination, open_spooled
+from agentsyncd.destinations.bucket import AccessDenied, Bucket
+from agentsyncd.destinations.names import Listing, path_of, revisions_in, safe_name
+from agentsyncd.destinations.network import is_loopback
+from agentsyncd.errors import NeedsAttention, RevisionTaken, TryLater
+from agentsyncd.files import TEMPORARY_PREFIX
+from agentsyncd.privacy.payload import Payload, sha256_of
+
+SINGLE_LOOKUPS = 20
+"""A team's bucket can be huge, so it is listed whole only once more sessions than this are asked about."""
+
+
+class S3Destination(Destination):
+    def __init__(self, name: str, url: str, *, endpoint: str | None, timeout: float) -> None:
+        self._name = name
+        self._bucket = Bucket(url, endpoint=endpoint, timeout=timeout)
+        server = urlsplit(self._bucket.endpoint or "")
+        if server.scheme == "http" and not is_loopback(server.hostname or ""):
+            hint = f"Set destinations.{name}.endpoint to an https URL."
+            raise NeedsAttention(
+                f"The endpoint of {name} is plain http, which is for loopback alone", hint=hint
+            )
+        self._listing = Listing(self._names)
+        self._lookups = 0
+
+    def send(self, payload: Payload) -> None:
+        with open_spooled(payload) as file:
+            size = os.fstat(file.fileno()).st_size
+            is_new = self._bucket.create(path_of(payload), file, size, staging=_staging_path(payload))
+        if not is_new:
+            self._accept_existing(payload)
+        self._listing.add(payload)
+
+    def _accept_existing(self, payload: Payload) -> None:
+        existing = self._bucket.open(path_of(payload))
+        if existing is None:
+            raise TryLater(f"Another upload to {self._name} is using this name")
+        with existing:
+            if sha256_of(existing) != payload.sha256:
+                self._listing.forget(payload.agent)
+                raise RevisionTaken(f"{self._name} already holds a different revision {payload.revision}")
+
+    def delete(self, copy: Copy) -> None:
+        self._bucket.delete(path_of(copy))
+        self._bucket.delete(_staging_path(copy))
+        self._listing.remove(copy)
+
+    def revisions(self, agent: str, session_id: str) -> list[int]:
+        self._lookups += 1
+        if self._lookups > SINGLE_LOOKUPS:
+            return self._listing.revisions(agent, session_id)
+        session = safe_name(session_id)
+        return sorted(revisions_in(self._names(safe_name(agent), f"{session}.r"))[session])
+
+    def _names(self, folder: str, starting: str = "") -> Iterator[str]:
+        # Members of a team may be allowed to write but not to list. `send` still finds a name that is taken.
+        with suppress(AccessDenied):
+            yield from self._bucket.names(folder, starting=starting)
+
+    def fetch(self, copy: Copy) -> BinaryIO | None:
+        return self._bucket.open(path_of(copy))
+
+    def check(self) -> str:
+        self._bucket.check()
+        return "credentials accepted, bucket found"
+
+
+def _staging_path(copy: Copy | Payload) -> str:
+    """The same for every attempt, so that a retry or a withdrawal clears what a killed upload left."""
+    return f"{TEMPORARY_PREFIX}{safe_name(copy.transcript_id)}"
