@@ -1,0 +1,62 @@
+"""A dataset of one session per line, with a card that gives `datasets.load_dataset` the column types."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from agentsyncd.export.card import CARD, DATA_FILE, Contents
+from agentsyncd.export.columns import ENVELOPE, EVENT, fitted
+from agentsyncd.transcript import Envelope, Event, ToolCall
+
+
+class JsonlWriter:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._file = (folder / DATA_FILE).open("wb")
+        self._contents = Contents()
+
+    def add(self, envelope: Envelope, events: Iterable[Event]) -> None:
+        start = self._file.tell()
+        count = 0
+        try:
+            self._file.write(_encode(_envelope_columns(envelope))[:-1] + b',"events":[')
+            for count, event in enumerate(events, 1):
+                self._file.write((b"," if count > 1 else b"") + _encode(_event_columns(event)))
+            self._file.write(b"]}\n")
+        except Exception:
+            self._file.seek(start)
+            self._file.truncate()
+            raise
+        self._contents.add(envelope, count)
+
+    def close(self) -> None:
+        self._file.close()
+        (self._folder / CARD).write_text(self._contents.card(), encoding="utf-8")
+
+
+def _envelope_columns(envelope: Envelope) -> Any:
+    fields = msgspec.to_builtins(envelope)
+    findings = fields["privacy"]["findings"]
+    fields["privacy"]["findings"] = [{"detector": name, "count": count} for name, count in findings.items()]
+    return fitted(fields, ENVELOPE)
+
+
+def _event_columns(event: Event) -> Any:
+    fields = msgspec.to_builtins(event) | {"abandoned": event.abandoned}
+    if isinstance(event, ToolCall):
+        # As text, because each tool's arguments have a shape of their own.
+        fields |= {"input": msgspec.json.encode(event.input).decode(), "byUser": event.by_user}
+    return fitted(fields, EVENT)
+
+
+def _encode(value: Any) -> bytes:
+    """With Unicode's own line ends escaped, since some readers split on them too."""
+    line = msgspec.json.encode(value)
+    if not line.isascii():
+        for character in "\x85\u2028\u2029":
+            line = line.replace(character.encode(), b"\\u%04x" % ord(character))
+    return line

@@ -1,0 +1,184 @@
+"""The routes of the ingest API."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from agentsyncd.errors import AgentSyncError, describe
+from agentsyncd.privacy.payload import chunks, unpack
+from agentsyncd.server.admission import Admission
+from agentsyncd.server.keys import Key, Keys
+from agentsyncd.server.rate import RateLimit
+from agentsyncd.server.refusal import Refusal
+from agentsyncd.server.transcripts import Transcripts
+from agentsyncd.server.upload import Limits, receive
+
+if TYPE_CHECKING:
+    from structlog.typing import FilteringBoundLogger
+
+DEFAULT_PAGE = 100
+LARGEST_PAGE = 1000
+_ID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_CURSOR = re.compile(rf"([0-9T:.Z-]{{24}})_({_ID})")
+
+Handler = Callable[[Request, Key], Awaitable[Response]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Api:
+    keys: Keys
+    transcripts: Transcripts
+    admission: Admission
+    rate: RateLimit
+    limits: Limits
+    scratch: Path
+    log: FilteringBoundLogger
+
+    def application(self) -> Starlette:
+        application = Starlette(
+            routes=[
+                Route("/healthz", self._health),
+                self._route("/v1/whoami", GET=self._whoami),
+                self._route("/v1/transcripts", POST=self._upload, GET=self._list),
+                self._route("/v1/transcripts/{id}", GET=self._download, DELETE=self._delete),
+            ],
+            exception_handlers={HTTPException: _no_route},
+        )
+        application.router.redirect_slashes = False
+        return application
+
+    def _route(self, path: str, **handlers: Handler) -> Route:
+        """A route behind the key and the rate limit, whose every failure becomes a JSON reply."""
+
+        async def endpoint(request: Request) -> Response:
+            log = self.log.bind(route=f"{request.method} {path}")
+            try:
+                key = await self._authenticate(request)
+                log = log.bind(name=key.name)
+                self._limit_rate(key)
+                return await handlers["GET" if request.method == "HEAD" else request.method](request, key)
+            except Refusal as refusal:
+                log.info("refused", status=refusal.status, error=refusal.code, **refusal.details)
+                return _reply(refusal)
+            except Exception as error:
+                log.error("failed", cause=describe(error))
+                return _reply(_failure(error))
+
+        return Route(path, endpoint, methods=list(handlers))
+
+    async def _authenticate(self, request: Request) -> Key:
+        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and (key := await run_in_threadpool(self.keys.find, secret.strip())):
+            return key
+        message = "Send a valid key as `Authorization: Bearer KEY`"
+        raise Refusal(401, "unauthorized", message, headers={"WWW-Authenticate": "Bearer"})
+
+    def _limit_rate(self, key: Key) -> None:
+        if wait := self.rate.wait(key.key_id, time.monotonic()):
+            headers = {"Retry-After": str(math.ceil(wait))}
+            raise Refusal(429, "rate_limited", "This key has made too many requests", headers=headers)
+
+    async def _health(self, request: Request) -> Response:
+        try:
+            await run_in_threadpool(self.keys.find, "")
+        except AgentSyncError as error:
+            self.log.error("unhealthy", cause=describe(error))
+            return _reply(_failure(error))
+        return JSONResponse({"status": "ok"})
+
+    async def _whoami(self, request: Request, key: Key) -> Response:
+        facts = {"name": key.name, "keyId": key.key_id, "profiles": key.profiles}
+        return JSONResponse({**facts, "maxUploadBytes": self.limits.max_upload_bytes})
+
+    async def _upload(self, request: Request, key: Key) -> Response:
+        async with receive(request, self.limits, self.scratch) as upload:
+            envelope, entry = await self.admission.admit(upload, key)
+            is_new = await run_in_threadpool(self.transcripts.add, entry, upload.packed, upload.packed_size)
+        outcome = "stored" if is_new else "repeated"
+        self.log.info(outcome, name=key.name, transcript=entry.transcript_id, size=entry.size)
+        receipt = {"transcriptId": envelope.transcript_id, "sha256": entry.sha256}
+        return JSONResponse(receipt, 201 if is_new else 200)
+
+    async def _list(self, request: Request, key: Key) -> Response:
+        after, limit = _paging(request)
+        entries = await run_in_threadpool(self.transcripts.page, key.name, after=after, limit=limit + 1)
+        page = entries[:limit]
+        cursor = f"{page[-1].received_at}_{page[-1].transcript_id}" if len(entries) > limit else None
+        return JSONResponse({"transcripts": msgspec.to_builtins(page), "nextCursor": cursor})
+
+    async def _download(self, request: Request, key: Key) -> Response:
+        entry = await run_in_threadpool(self.transcripts.find, key.name, _transcript_id(request))
+        packed = await run_in_threadpool(self.transcripts.open, entry) if entry else None
+        if entry is None or packed is None:
+            raise _not_found()
+        headers = {
+            "Content-Length": str(entry.size),
+            "ETag": f'"{entry.sha256}"',
+            "Cache-Control": "no-store",
+            "X-Content-Type-Options": "nosniff",
+        }
+        return StreamingResponse(_unpacked(packed), headers=headers, media_type="application/json")
+
+    async def _delete(self, request: Request, key: Key) -> Response:
+        transcript_id = _transcript_id(request)
+        if not await run_in_threadpool(self.transcripts.delete, key.name, transcript_id):
+            raise _not_found()
+        self.log.info("deleted", name=key.name, transcript=transcript_id)
+        return Response(status_code=204)
+
+
+def _transcript_id(request: Request) -> str:
+    given: str = request.path_params["id"].lower()
+    if not re.fullmatch(_ID, given):
+        raise _not_found()
+    return given
+
+
+def _paging(request: Request) -> tuple[tuple[str, str], int]:
+    limit = request.query_params.get("limit", str(DEFAULT_PAGE))
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", limit):
+        raise Refusal(400, "invalid_query", "`limit` must be a whole number from 1")
+    cursor = request.query_params.get("cursor")
+    place = _CURSOR.fullmatch(cursor or "")
+    if cursor and not place:
+        raise Refusal(400, "invalid_query", "`cursor` must be the `nextCursor` of the page before")
+    return (place[1], place[2]) if place else ("", ""), min(int(limit), LARGEST_PAGE)
+
+
+def _unpacked(packed: BinaryIO) -> Iterator[bytes]:
+    with packed, unpack(packed) as body:
+        yield from chunks(body)
+
+
+def _not_found() -> Refusal:
+    return Refusal(404, "transcript_not_found", "This key's name has no such transcript")
+
+
+def _failure(error: Exception) -> Refusal:
+    if isinstance(error, AgentSyncError | OSError):
+        message = "The server cannot use its database or storage just now"
+        return Refusal(503, "unavailable", message, headers={"Retry-After": "5"})
+    return Refusal(500, "internal_error", "The server failed; its log says where")
+
+
+def _no_route(request: Request, error: Any) -> Response:
+    return _reply(Refusal(error.status_code, "no_route", error.detail, headers=error.headers))
+
+
+def _reply(refusal: Refusal) -> Response:
+    body = {"error": refusal.code, "message": refusal.message, **refusal.details}
+    return JSONResponse(body, refusal.status, refusal.headers)

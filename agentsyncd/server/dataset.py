@@ -1,0 +1,32 @@
+"""The server's transcripts, as an export reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from agentsyncd.errors import AgentSyncError
+from agentsyncd.export import Opened, Stored
+from agentsyncd.privacy.payload import unpack
+from agentsyncd.server.document import read_events, validate
+from agentsyncd.server.json_reader import JsonReader
+from agentsyncd.server.transcripts import Entry, Transcripts
+
+
+def newest_sessions(transcripts: Transcripts) -> Iterator[Stored]:
+    for entry in transcripts.newest():
+        yield Stored(f"{entry.owner}'s transcript {entry.transcript_id}", partial(_open, transcripts, entry))
+
+
+@contextmanager
+def _open(transcripts: Transcripts, entry: Entry) -> Iterator[Opened]:
+    packed = transcripts.open(entry)
+    if packed is None:
+        raise AgentSyncError("Its object is not in the storage")
+    with packed:
+        with unpack(packed) as body:
+            envelope = validate(JsonReader(body))
+        packed.seek(0)
+        with unpack(packed) as body:
+            yield envelope, read_events(JsonReader(body))

@@ -1,0 +1,151 @@
+"""Reading an uploaded Transcript, whatever its layout and key order, and holding it to the schema."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import msgspec
+
+from agentsyncd.schema import json_schema
+from agentsyncd.server.json_reader import TOO_LARGE, JsonReader
+from agentsyncd.server.refusal import Refusal, invalid
+from agentsyncd.transcript import Envelope, Event
+
+T = TypeVar("T")
+
+LONGEST_ID = 512
+_SCHEMA = json_schema()
+_MOST_MAP_ENTRIES = 1000
+_UNFIT_FOR_AN_ID = re.compile(r"[\x00-\x1f\x7f]|(^|[/\\])\.\.($|[/\\])")
+
+
+def validate(reader: JsonReader) -> Envelope:
+    """Read a whole body in bounded memory. Raises a 400 Refusal that points at the first fault."""
+    if reader.peek() != "{":
+        reader.skim()
+        reader.end()
+        raise invalid("", "must be an object")
+    fields: dict[str, Any] = {}
+    for name in reader.members():
+        if name in fields:
+            raise invalid(f"/{name}", "is given twice")
+        if name == "events":
+            fields[name] = _validate_events(reader)
+        elif name in _SCHEMA["properties"]:
+            fields[name] = _outline(reader, _SCHEMA["properties"][name])
+        else:
+            reader.skim()
+    reader.end()
+    envelope = _convert(fields, Envelope, "")
+    if fault := fields.get("events", invalid("/events", "is missing")):
+        raise fault
+    _check_ids(envelope)
+    return envelope
+
+
+def read_events(reader: JsonReader) -> Iterator[Event]:
+    """The events of a valid body, one in memory at a time."""
+    for name in reader.members():
+        if name == "events":
+            yield from (_event(reader.whole(), index) for index in reader.items())
+            return
+        reader.skim()
+
+
+def _validate_events(reader: JsonReader) -> Refusal | None:
+    """The first fault is returned, not raised, so that one in the envelope can be reported before it."""
+    if reader.peek() != "[":
+        reader.skim()
+        return invalid("/events", "must be an array")
+    fault = None
+    for index in reader.items():
+        value = reader.small()
+        if value is TOO_LARGE:
+            value = _outline(reader, _SCHEMA["properties"]["events"]["items"])
+        if fault is None:
+            try:
+                _event(value, index)
+            except Refusal as refusal:
+                fault = refusal
+    return fault
+
+
+def _event(value: Any, index: int) -> Event:
+    if isinstance(value, dict):
+        value.pop(
+            "fileContents", None
+        )  # The model's own field; to the schema, an unknown key like any other.
+        if "seq" not in value:
+            raise invalid(f"/events/{index}/seq", "is missing")
+        value["seq"] = _whole_number(value["seq"])
+    return _convert(value, Event, f"/events/{index}")  # type: ignore[arg-type]
+
+
+def _outline(reader: JsonReader, schema: dict[str, Any]) -> Any:
+    """As much of the next value as the schema says anything about."""
+    properties = _properties(schema)
+    is_map = "additionalProperties" in schema
+    if reader.peek() != "{" or not (properties or is_map):
+        return _whole_number(reader.skim())
+    kept: dict[str, Any] = {}
+    for name in reader.members():
+        value = _outline(reader, properties.get(name, {}))
+        if name in properties:
+            kept[name] = value
+        elif is_map and len(kept) < _MOST_MAP_ENTRIES + (not _is_count(value)):  # Room for one bad value.
+            kept[name[:LONGEST_ID]] = value if _is_count(value) else None
+    return kept
+
+
+def _properties(schema: dict[str, Any]) -> dict[str, Any]:
+    if "$ref" in schema:
+        schema = _SCHEMA["$defs"][schema["$ref"].rpartition("/")[2]]
+    found = dict(schema.get("properties", {}))
+    for choice in schema.get("anyOf", ()):
+        found |= _properties(choice)
+    return found
+
+
+def _is_count(value: Any) -> bool:
+    return type(value) is int and value >= 0
+
+
+def _whole_number(value: Any) -> Any:
+    """To JSON Schema, 1.0 is an integer."""
+    return int(value) if type(value) is float and value.is_integer() else value
+
+
+def _convert(value: Any, model: type[T], base: str) -> T:
+    try:
+        return msgspec.convert(value, model)
+    except msgspec.ValidationError as error:
+        raise _refusal(str(error), base) from None
+
+
+def _refusal(message: str, base: str) -> Refusal:
+    """Restate msgspec's message, without the value that it quotes for an enumeration."""
+    place = re.search(r" - at `\$([\w.]*)(\[\.\.\.\])?`$", message)
+    pointer = base + (place[1].replace(".", "/") if place else "")
+    problem = message[: place.start()] if place else message
+    if missing := re.fullmatch(r"Object missing required field `(\w+)`", problem):
+        return invalid(f"{pointer}/{missing[1]}", "is missing")
+    if problem.startswith("Expected "):
+        return invalid(pointer, f"is not valid: expected {problem.removeprefix('Expected ')}")
+    return invalid(pointer, "is not one of the values that the schema allows")
+
+
+def _check_ids(envelope: Envelope) -> None:
+    """Beyond the schema: these go into the index, and tools further on may make file names of them."""
+    ids = {
+        "/transcriptId": envelope.transcript_id,
+        "/source/agent": envelope.source.agent,
+        "/session/id": envelope.session.id,
+        "/privacy/profile": envelope.privacy.profile if envelope.privacy else "",
+    }
+    for pointer, text in ids.items():
+        if len(text) > LONGEST_ID or _UNFIT_FOR_AN_ID.search(text):
+            raise invalid(pointer, f"has a control character, a `..` step or over {LONGEST_ID} characters")
+    if envelope.session.revision >= 2**63:
+        raise invalid("/session/revision", "is too large")

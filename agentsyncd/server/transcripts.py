@@ -1,0 +1,120 @@
+"""The stored transcripts: a body in storage and a row in the database. The row is what makes one exist.
+
+An object's name comes from its owner, id and hash. So an upload that dies between the two writes leaves an
+object that nobody sees, and that its retry replaces with the same bytes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import IO, Any, BinaryIO
+
+from msgspec import Struct, structs
+from sqlalchemy import Row, text
+
+from agentsyncd.server.database import Database
+from agentsyncd.server.refusal import Refusal
+from agentsyncd.server.storage import Storage
+
+
+class Entry(Struct, frozen=True, kw_only=True, rename="camel"):
+    """What the database knows of a transcript: ids and sizes, and none of its text."""
+
+    owner: str
+    transcript_id: str
+    """In lower case."""
+    sha256: str
+    size: int
+    agent: str
+    session_id: str
+    revision: int
+    profile: str | None
+    redacted: bool
+    key_id: str
+    received_at: str
+
+    @property
+    def path(self) -> str:
+        return f"{self.owner}/{self.transcript_id}.{self.sha256}.json.gz"
+
+
+_COLUMNS = ", ".join(Entry.__struct_fields__)
+_VALUES = ", ".join(f":{name}" for name in Entry.__struct_fields__)
+_INSERT = text(f"INSERT INTO transcripts ({_COLUMNS}) VALUES ({_VALUES}) ON CONFLICT DO NOTHING RETURNING 1")
+_FIND = text(f"SELECT {_COLUMNS} FROM transcripts WHERE owner = :owner AND transcript_id = :id")
+_DELETE = text(f"DELETE FROM transcripts WHERE owner = :owner AND transcript_id = :id RETURNING {_COLUMNS}")
+_PAGE = text(
+    f"SELECT {_COLUMNS} FROM transcripts WHERE owner = :owner AND (received_at, transcript_id) > (:at, :id)"
+    " ORDER BY received_at, transcript_id LIMIT :limit"
+)
+_NEWEST = text(
+    f"""SELECT {_COLUMNS} FROM (
+        SELECT *, row_number() OVER (
+            PARTITION BY owner, agent, session_id ORDER BY revision DESC, received_at DESC, transcript_id
+        ) AS place FROM transcripts WHERE redacted
+    ) AS ranked WHERE place = 1 ORDER BY owner, agent, session_id"""
+)
+
+
+class Transcripts:
+    def __init__(self, database: Database, storage: Storage) -> None:
+        self._database = database
+        self._storage = storage
+
+    def add(self, entry: Entry, packed: IO[bytes], packed_size: int) -> bool:
+        """Returns once object and row are durable: True if it is new. Raises a 409 for other bytes."""
+        is_new = False
+        while (stored := self.find(entry.owner, entry.transcript_id)) is None:
+            self._storage.put(entry.path, packed, packed_size)
+            with self._database.writing() as connection:
+                is_new = connection.execute(_INSERT, structs.asdict(entry)).first() is not None
+            if is_new:
+                stored = entry
+                break
+        if stored.sha256 != entry.sha256:
+            self._storage.delete(entry.path)  # In case we stored it, and then lost the race for the row.
+            raise Refusal(409, "id_in_use", "A different transcript is stored under this transcriptId")
+        if (
+            self._storage.size(entry.path) is None
+        ):  # A deletion came between our two writes, or was cut short.
+            self._storage.put(entry.path, packed, packed_size)
+        return is_new
+
+    def find(self, owner: str, transcript_id: str) -> Entry | None:
+        with self._database.reading() as connection:
+            row = connection.execute(_FIND, {"owner": owner, "id": transcript_id}).first()
+        return _entry(row) if row else None
+
+    def open(self, entry: Entry) -> BinaryIO | None:
+        """The body as gzip."""
+        return self._storage.open(entry.path)
+
+    def delete(self, owner: str, transcript_id: str) -> bool:
+        """Also removes an object that never got its row. False if there was no row."""
+        names = list(self._storage.names(owner, starting=f"{transcript_id}."))
+        # The row goes last, with the commit, so that a deletion that fails can be repeated.
+        with self._database.writing() as connection:
+            row = connection.execute(_DELETE, {"owner": owner, "id": transcript_id}).first()
+            for path in {f"{owner}/{name}" for name in names} | ({_entry(row).path} if row else set()):
+                self._storage.delete(path)
+        return row is not None
+
+    def page(self, owner: str, *, after: tuple[str, str], limit: int) -> list[Entry]:
+        """In order of arrival, from just after a (received_at, transcript_id)."""
+        arguments = {"owner": owner, "at": after[0], "id": after[1], "limit": limit}
+        with self._database.reading() as connection:
+            return [_entry(row) for row in connection.execute(_PAGE, arguments)]
+
+    def newest(self) -> Iterator[Entry]:
+        """The newest redacted revision of each owner's sessions."""
+        with self._database.reading() as connection:
+            rows = connection.execute(_NEWEST).all()  # At once: an open read would make SQLite's log grow.
+        return map(_entry, rows)
+
+    def count_unredacted(self) -> int:
+        with self._database.reading() as connection:
+            return int(connection.scalar(text("SELECT count(*) FROM transcripts WHERE NOT redacted")))
+
+
+def _entry(row: Row[Any]) -> Entry:
+    return Entry(**{**row._asdict(), "redacted": bool(row.redacted)})
