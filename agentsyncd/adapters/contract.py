@@ -92,6 +92,10 @@ class Adapter(ABC):
         """The folders in which a change, at any depth, may concern a session."""
         return self.roots(ctx)
 
+    def unlisted(self) -> Mapping[str, str]:
+        """The paths that `detect` could not look into when it last tried, each with the system's reason."""
+        return {}
+
     def in_use(self, ref: DetectedSession, ctx: AdapterContext) -> bool:
         """Whether the agent still holds the session, or its last turn is open. Must be cheap."""
         return False

@@ -1,0 +1,105 @@
+"""The adapter itself. The resident daemon imports this, so parsing code is imported late."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+
+from agentsyncd.adapters.claude_code import discovery
+from agentsyncd.adapters.claude_code.records import READER, TITLES, Record, best_title
+from agentsyncd.adapters.contract import Adapter, AdapterContext, DetectedSession, LogFile
+from agentsyncd.adapters.folders import configured_folder
+from agentsyncd.adapters.logfile import check_readable
+from agentsyncd.adapters.values import UUID, encodable, title_from, utc_time
+from agentsyncd.transcript import Session, Source, Transcript
+
+_OPENING_RECORDS = 40
+_TITLE_REACH = 1 << 16
+"""Claude Code appends a session's title again and again, so that it is near the end."""
+
+
+class ClaudeCodeAdapter(Adapter):
+    id = "claude-code"
+    display_name = "Claude Code"
+    version = "0.1.0"
+
+    def __init__(self) -> None:
+        self._finder = discovery.Finder()
+
+    def default_roots(self, ctx: AdapterContext) -> Sequence[Path]:
+        return [configured_folder(ctx, "CLAUDE_CONFIG_DIR", ".claude")]
+
+    def watch_folders(self, ctx: AdapterContext) -> Sequence[Path]:
+        return [root / "projects" for root in self.roots(ctx)]
+
+    def unlisted(self) -> Mapping[str, str]:
+        return dict(self._finder.folders.unlisted)
+
+    def detect(self, ctx: AdapterContext) -> Iterable[DetectedSession]:
+        found = self._finder.sessions(list(map(str, self.watch_folders(ctx))), ctx.changed, ctx.limits)
+        return found if ctx.brief else (_described(ref, ctx) for ref in found)
+
+    def recognize(self, path: Path, ctx: AdapterContext) -> DetectedSession | None:
+        file = LogFile.of(os.path.abspath(path))
+        if file is None:
+            return None
+        check_readable(file)
+        if not any(map(_is_ours, READER.head(file, ctx.limits))):
+            return None
+        stem = path.name.partition(".")[0]
+        session_id = stem if UUID.fullmatch(stem) else discovery.logged_id(file, ctx.limits)
+        session_id = session_id or encodable(stem) or "session"
+        files: tuple[LogFile, ...] = (file,)
+        if discovery.agent_id(file.path) is None:
+            for beside in discovery.Finder().within([os.path.dirname(file.path)], {session_id}, ctx.limits):
+                files += tuple(each for each in beside.files if discovery.agent_id(each.path) is not None)
+        return _described(DetectedSession(id=session_id, files=files), ctx)
+
+    def parse(self, ref: DetectedSession, ctx: AdapterContext) -> Transcript:
+        from agentsyncd.adapters.claude_code.parser import SessionLogs
+
+        source = Source(agent=self.id, adapter=self.id, adapter_version=self.version)
+        return Transcript(source, Session(id=ref.id), SessionLogs(ref, ctx.limits).read)
+
+    def in_use(self, ref: DetectedSession, ctx: AdapterContext) -> bool:
+        from agentsyncd.adapters.claude_code import liveness
+
+        if any(liveness.is_registered(ref.id, root) for root in self.roots(ctx)):
+            return True
+        # A subagent in the background works on after its parent's turn has ended.
+        files = {ref.files[0], max(ref.files, key=lambda file: file.mtime_ns)}
+        return any(liveness.turn_is_open(READER.tail(file, ctx.limits)) for file in files)
+
+    def opening_ids(self, ref: DetectedSession, ctx: AdapterContext) -> Iterable[str]:
+        if discovery.agent_id(ref.files[0].path) is not None:
+            return []
+        head = islice(READER.head(ref.files[0], ctx.limits), _OPENING_RECORDS)
+        return list(islice((record.uuid for record in head if record.uuid and record.is_landmark), 3))
+
+
+def _is_ours(record: Record) -> bool:
+    if record.type in ("user", "assistant"):
+        return record.message is not None and bool(record.uuid or record.session_id)
+    if record.type == "summary":
+        return bool(record.leaf_uuid)
+    return record.type in (*TITLES, "file-history-snapshot") or (
+        bool(record.session_id)
+        and record.type in ("permission-mode", "queue-operation", "attachment", "mode")
+    )
+
+
+def _described(ref: DetectedSession, ctx: AdapterContext) -> DetectedSession:
+    from agentsyncd.adapters.claude_code import speech
+
+    file, started, prompt = ref.files[0], None, None
+    for record in READER.head(file, ctx.limits):
+        started = started or utc_time(record.timestamp)
+        if record.type == "user" and speech.is_prompt(record):
+            said = speech.messages(record.said or "")
+            if prompt := next((each.text for each in said if each.role == "user"), None):
+                break
+    tail = READER.tail(file, ctx.limits, _TITLE_REACH)
+    title = best_title(record for record in tail if record.type != "summary") or title_from(prompt or "")
+    return DetectedSession(id=ref.id, files=ref.files, title=title, started_at=started)

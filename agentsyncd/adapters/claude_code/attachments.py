@@ -1,0 +1,130 @@
+"""Attachments: context that Claude Code adds to a conversation, and prompts typed in mid-turn."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from agentsyncd.adapters import repair
+from agentsyncd.adapters.claude_code import speech
+from agentsyncd.adapters.claude_code.records import Block, Record
+from agentsyncd.adapters.contents.marks import from_offset
+from agentsyncd.adapters.values import count_unknown, dig, items, placeholder, string
+from agentsyncd.transcript import Message, Transcript
+
+_BOILERPLATE_KINDS = """
+    model date date_change prompt_snapshot skill_listing agent_listing_delta deferred_tools_delta
+    mcp_instructions_delta remote_session_change command_permissions plan_mode plan_mode_exit
+    auto_mode auto_mode_exit goal_status task_reminder todo_reminder total_tokens_reminder
+    companion_intro compact_file_reference opened_file_in_ide diagnostics credential_org directory
+    already_read_file output_style invoked_skills dynamic_skill agent_mention task_status token_usage
+    budget_usd hook_cancelled hook_permission_decision max_turns_reached pdf_reference edited_image_file
+    plan_mode_reentry silent_turn_reminder
+"""
+_BOILERPLATE = frozenset(_BOILERPLATE_KINDS.split())
+_FILE_KINDS = frozenset(
+    {"file", "edited_text_file", "nested_memory", "selected_lines_in_ide", "plan_file_reference"}
+)
+_GIT_USER = re.compile(r"^Git user: (.+)", re.M)
+_EMAIL = re.compile(r"[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63})+")
+
+
+class _Kind(msgspec.Struct):
+    type: str
+
+
+_decode_kind = msgspec.json.Decoder(_Kind).decode
+
+
+def _kind(record: Record) -> str:
+    try:
+        return _decode_kind(record.attachment).type
+    except (msgspec.DecodeError, ValueError):
+        return string(dig(repair.loads(record.attachment), "type"))
+
+
+def queued_prompt(record: Record) -> str | list[Block] | None:
+    """What a `queued_command` attachment delivers."""
+    if _kind(record) != "queued_command":
+        return None
+    return _prompt(repair.loads(record.attachment))
+
+
+def _prompt(attachment: dict[str, Any]) -> str | list[Block]:
+    try:
+        prompt: str | list[Block] = repair.fitting_parts(
+            msgspec.json.encode(attachment.get("prompt")), str | list[Block]
+        )
+    except msgspec.ValidationError:
+        return ""
+    return prompt
+
+
+def messages(record: Record, transcript: Transcript) -> Iterator[Message]:
+    kind = _kind(record)
+    if kind in _BOILERPLATE:
+        return
+    attachment = repair.loads(record.attachment)
+    if kind == "queued_command":
+        yield from _queued(attachment)
+    elif kind in _FILE_KINDS:
+        yield from _file(kind, attachment)
+    elif kind in ("instructions", "relevant_memories"):
+        for file in items(attachment.get("files") or attachment.get("memories")):
+            yield from _file(kind, file)
+    elif kind.startswith(("hook_", "async_hook_")):
+        yield from _hook(kind, attachment)
+    elif kind == "environment":
+        _learn_environment(attachment.get("snapshot"), transcript)
+    elif kind == "session_context":
+        transcript.provenance.people.update(
+            _GIT_USER.findall(string(dig(attachment, "context", "gitStatus"))),
+            _EMAIL.findall(string(dig(attachment, "context", "userEmail") or attachment.get("userEmail"))),
+        )
+    elif kind:
+        count_unknown(transcript, f"attachment:{kind}")
+    else:
+        transcript.metrics.unreadable_lines += 1
+
+
+def _queued(attachment: dict[str, Any]) -> Iterator[Message]:
+    typed = attachment.get("commandMode") in (None, "prompt", "bash") and not attachment.get("isMeta")
+    for message in speech.messages(_prompt(attachment)):
+        yield message if typed else speech.context(message.text)
+
+
+def _labelled(label: str, body: str) -> Iterator[Message]:
+    if body.strip():
+        text = f"{label}\n{body}"
+        yield Message(role="system", text=text, file_contents=from_offset(text, len(label) + 1))
+
+
+def _file(kind: str, file: Any) -> Iterator[Message]:
+    path = string(dig(file, "filename") or dig(file, "path") or dig(file, "planFilePath"))
+    content = dig(file, "content")
+    if dig(content, "file", "base64"):
+        body = placeholder(string(content.get("type")) or "file", string(dig(content, "file", "type")))
+    elif cells := items(dig(content, "file", "cells")):
+        body = "\n".join(string(dig(cell, "source")) for cell in cells)
+    else:
+        places = (content, dig(content, "file", "content"), dig(content, "content"), dig(file, "snippet"))
+        body = next(filter(None, map(string, places)), string(dig(file, "planContent")))
+    return _labelled(f"[{kind}: {path}]", body)
+
+
+def _hook(kind: str, hook: dict[str, Any]) -> Iterator[Message]:
+    content = hook.get("content")
+    said = string(content) or "\n".join(map(string, items(content))) or string(hook.get("stdout"))
+    errors = string(hook.get("stderr")) or string(dig(hook, "blockingError", "blockingError"))
+    return _labelled(f"[{kind}: {string(hook.get('hookName'))}]", "\n".join(filter(None, (said, errors))))
+
+
+def _learn_environment(snapshot: Any, transcript: Transcript) -> None:
+    environment = transcript.session.environment
+    environment.os = environment.os or string(dig(snapshot, "platform")) or None
+    environment.shell = environment.shell or string(dig(snapshot, "shell")) or None
+    directories = [dig(snapshot, "workingDirectory"), *items(dig(snapshot, "additionalWorkingDirectories"))]
+    transcript.provenance.directories.update(filter(None, map(string, directories)))

@@ -1,0 +1,65 @@
+"""Whether Claude Code is still at work on a session."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from agentsyncd.adapters import logfile, repair
+from agentsyncd.adapters.claude_code import speech
+from agentsyncd.adapters.claude_code.records import TOOL_USES, Record, text_of
+from agentsyncd.adapters.contract import LogFile
+from agentsyncd.adapters.values import dig
+
+_STARTED_FIELD = 19
+"""Field 22 of /proc/PID/stat, counted from the one after the command's name."""
+
+
+def is_registered(session_id: str, root: Path) -> bool:
+    """Whether a running process has entered itself under this session in `sessions/<pid>.json`."""
+    try:
+        entries = os.listdir(f"{root}/sessions")
+    except OSError:
+        return False
+    for name in entries:
+        if name.endswith(".json") and (file := LogFile.of(f"{root}/sessions/{name}")):
+            with suppress(OSError, ValueError, RecursionError, OverflowError):
+                entry = repair.loads(next(logfile.chunks(file), b""))
+                if dig(entry, "sessionId") == session_id and _runs(entry.get("pid"), entry.get("procStart")):
+                    return True
+    return False
+
+
+def _runs(pid: object, started: object) -> bool:
+    """A killed process leaves its entry behind, and its pid may since have gone to another."""
+    if type(pid) is not int or pid <= 0:
+        return False
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:  # It is gone, or this is macOS, where the pid is all there is to go by.
+        try:
+            os.kill(pid, 0)
+        except OSError:
+            return False
+        return True
+    if len(fields) <= _STARTED_FIELD or fields[0] == b"Z":
+        return False
+    return started is None or str(started) == fields[_STARTED_FIELD].decode()
+
+
+def turn_is_open(latest_first: Iterable[Record]) -> bool:
+    for record in latest_first:
+        if record.type == "cost-state" or record.subtype in ("turn_duration", "stop_hook_summary"):
+            return False
+        if record.type == "assistant" and record.message:
+            # A finished reply can have a null `stop_reason`, so what it ends with decides.
+            content, reason = record.said, record.message.stop_reason
+            last = content[-1].type if content and isinstance(content, list) else "text"
+            return reason == "tool_use" or last in TOOL_USES or (last == "thinking" and not reason)
+        if record.type == "user" and not record.is_meta:
+            if record.is_tool_traffic:
+                return "[Request interrupted by user" not in text_of(record.said)
+            return speech.is_prompt(record) and not speech.is_command(record)
+    return False

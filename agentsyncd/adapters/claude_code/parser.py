@@ -1,0 +1,259 @@
+"""Turns the logs of one Claude Code session into events."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from agentsyncd.adapters import logfile, repair
+from agentsyncd.adapters.claude_code import attachments, sidecars, speech
+from agentsyncd.adapters.claude_code.discovery import agent_id, is_warmup
+from agentsyncd.adapters.claude_code.log import Log
+from agentsyncd.adapters.claude_code.records import READER, TITLES, TOOL_USES, Block, Body, Record, text_of
+from agentsyncd.adapters.claude_code.tools import Tools
+from agentsyncd.adapters.contract import DetectedSession, LogFile
+from agentsyncd.adapters.values import count_unknown, dig, remember, string, title_from, utc_time
+from agentsyncd.config.model import Limits
+from agentsyncd.transcript import Event, Message, Reasoning, ToolCall, ToolResult, Transcript
+
+_IGNORED_TYPES = """
+    progress api-request api-request-shape api-request-blob api-request-route call-started cost-state
+    file-history-snapshot file-history-delta last-prompt mode permission-mode atis-latch tools-used tag
+    agent-color agent-setting attribution-snapshot content-replacement bridge-session
+"""
+_IGNORED = frozenset((*_IGNORED_TYPES.split(), *TITLES))
+_BOUNDARIES = ("compact_boundary", "microcompact_boundary")
+_DEEPEST = 16
+"""Subagents nested deeper than this follow the conversation instead of sitting inside it."""
+
+
+class SessionLogs:
+    """The files of a session, and what stays known of them from one pass to the next."""
+
+    def __init__(self, ref: DetectedSession, limits: Limits) -> None:
+        self.ref = ref
+        self.limits = limits
+        sidecars.check_subagents_listed(ref)
+        first = ref.files[0]
+        self.main = None if agent_id(first.path) else Log(first, limits)
+        self.subagents: dict[str, LogFile] = {}
+        self.spawned_by: dict[str, str] = {}
+        self._surveyed: dict[str, Log] = {}
+        for file in ref.files[1 if self.main is not None else 0 :]:
+            logfile.check_readable(file)
+            if not is_warmup(READER.head(file, limits)):
+                thread = agent_id(file.path) or "agent"
+                while thread in self.subagents:
+                    thread += "+"
+                self.subagents[thread] = file
+                if call_id := sidecars.spawning_call(file, limits):
+                    self.spawned_by[call_id] = thread
+
+    def subagent(self, thread: str) -> Log:
+        if thread not in self._surveyed:
+            self._surveyed[thread] = Log(self.subagents[thread], self.limits)
+        return self._surveyed[thread]
+
+    def read(self, transcript: Transcript) -> Iterator[Event]:
+        return _Pass(self, transcript).events()
+
+
+class _Pass:
+    def __init__(self, logs: SessionLogs, transcript: Transcript) -> None:
+        self._logs = logs
+        self._transcript = transcript
+        self._session = transcript.session
+        self._tools = Tools()
+        self._replies: dict[str, tuple[int, int, int, int]] = {}
+        self._untold = dict.fromkeys(logs.subagents, False)
+        """The subagents whose events are yet to come, and whether the call that began each was taken back."""
+
+    def events(self) -> Iterator[Event]:
+        if (main := self._logs.main) is not None:
+            self._session.title = main.title
+            yield from self._log_events(main, None, False, 0)
+        while self._untold:
+            yield from self._subagent_events(next(iter(self._untold)), False, 0)
+
+    def _subagent_events(self, thread: str, abandoned: bool, depth: int) -> Iterator[Event]:
+        abandoned |= self._untold.pop(thread)
+        log = self._logs.subagent(thread)
+        yield from self._log_events(log, thread, abandoned, depth + 1)
+        log.release()
+
+    def _log_events(self, log: Log, thread: str | None, taken_back: bool, depth: int) -> Iterator[Event]:
+        self._transcript.metrics.unreadable_lines += log.unreadable
+        main, inline = self._logs.main, _InlineThreads()
+        abandoned = taken_back
+        for position, record in log:
+            if record.uuid:
+                if thread and main is not None and record.uuid in main.tree:
+                    continue  # A subagent that was forked opens with a copy of its parent's history.
+                abandoned = taken_back or bool(log.tree.abandoned[position])
+            self._learn(record)
+            own_thread = thread
+            if record.is_sidechain and not thread:
+                own_thread, abandoned = inline.place(record)
+            if record.type in _IGNORED:
+                continue
+            for event in self._record_events(record, position in log.absorbed):
+                if self._untold and depth < _DEEPEST:
+                    yield from self._spawned(event, record, abandoned, depth)
+                event.timestamp = utc_time(record.timestamp)
+                event.thread, event.abandoned = own_thread, abandoned
+                if not own_thread:
+                    self._follow_main(event, inline)
+                yield event
+
+    def _follow_main(self, event: Event, inline: _InlineThreads) -> None:
+        if type(event) is ToolCall:
+            inline.called(event)
+        elif not self._session.title and type(event) is Message and event.role == "user":
+            self._session.title = None if event.abandoned or event.file_contents else title_from(event.text)
+
+    def _spawned(self, event: Event, record: Record, abandoned: bool, depth: int) -> Iterator[Event]:
+        """A subagent's events go just before the result of the call that started it."""
+        if not isinstance(event, ToolCall | ToolResult):
+            return
+        thread = self._logs.spawned_by.get(event.call_id)
+        if isinstance(event, ToolCall):
+            if thread and thread in self._untold:
+                self._untold[thread] = abandoned
+            return
+        if not thread and b'"agentId"' in bytes(record.tool_use_result):
+            thread = string(dig(repair.loads(record.tool_use_result), "agentId"))
+        if thread and thread in self._untold:
+            yield from self._subagent_events(thread, abandoned, depth)
+
+    def _learn(self, record: Record) -> None:
+        transcript, session = self._transcript, self._session
+        provenance = transcript.provenance
+        if record.cwd:
+            provenance.directories.add(record.cwd)
+            session.environment.cwd = session.environment.cwd or record.cwd
+        if record.uuid and record.is_landmark:
+            provenance.record_ids.add(record.uuid)
+        if record.version and not transcript.source.agent_version:
+            transcript.source.agent_version = record.version
+        origin = record.forked_from.session_id if record.forked_from else record.request_session_id
+        if origin and origin != session.id:
+            session.forked_from_id = origin
+            provenance.ancestors.add((transcript.source.adapter, origin))
+        if record.uuid and record.session_id and record.session_id != session.id:
+            provenance.ancestors.add((transcript.source.adapter, record.session_id))
+
+    def _record_events(self, record: Record, absorbed: bool) -> Iterable[Event]:
+        kind = record.type
+        if kind in ("user", "assistant") and record.message and (content := record.said) is not None:
+            if kind == "user":
+                return self._user_events(record, content)
+            return self._assistant_events(record, record.message, content)
+        if kind == "attachment":
+            return attachments.messages(record, self._transcript)
+        if kind == "system":
+            return _system_events(record)
+        if kind == "queue-operation":
+            return speech.messages(record.content or "") if absorbed else ()
+        self._learn_metadata(record)
+        return ()
+
+    def _learn_metadata(self, record: Record) -> None:
+        provenance = self._transcript.provenance
+        if record.type in ("relocated", "worktree-state"):
+            places = [dig(record.worktree_session, key) for key in ("originalCwd", "worktreePath")]
+            provenance.directories.update(filter(None, map(string, [record.relocated_cwd, *places])))
+        elif record.type == "pr-link":
+            if record.pr_url and "/pull/" in record.pr_url:
+                provenance.remotes.add(record.pr_url.partition("/pull/")[0])
+        elif record.type in ("", "user", "assistant"):
+            self._transcript.metrics.unreadable_lines += 1
+        else:
+            count_unknown(self._transcript, record.type)
+
+    def _user_events(self, record: Record, content: str | list[Block]) -> Iterator[Event]:
+        if isinstance(content, list):
+            for block in content:
+                if block.type == "tool_result":
+                    yield self._result(block, record)
+            content = [block for block in content if block.type != "tool_result"]
+        if not content:
+            return
+        if speech.is_injected(record):
+            yield speech.context(text_of(content))
+        else:
+            yield from speech.messages(content)
+
+    def _result(self, block: Block, record: Record) -> ToolResult:
+        content = block.content
+        text = msgspec.json.encode(content).decode() if isinstance(content, dict) else text_of(content)
+        if text.startswith(sidecars.PERSISTED):
+            text = sidecars.full_output(text, record, self._logs.ref, self._logs.limits)
+        return self._tools.result(block.tool_use_id, text, bool(block.is_error))
+
+    def _assistant_events(self, record: Record, body: Body, content: str | list[Block]) -> Iterator[Event]:
+        if body.model == "<synthetic>" or record.is_api_error_message:
+            if text := text_of(content):
+                yield Message(role="system", text=text)
+            return
+        self._count_tokens(body)
+        for block in [Block("text", content)] if isinstance(content, str) else content:
+            if block.type in TOOL_USES:
+                yield self._tools.call(block.id, block.name, block.input)
+            elif block.type in ("thinking", "redacted_thinking"):
+                if block.thinking:
+                    yield Reasoning(text=block.thinking, model=body.model)
+            elif block.tool_use_id:
+                yield self._result(block, record)
+            elif text := block.as_text():
+                yield Message(role="assistant", text=text, model=body.model)
+
+    def _count_tokens(self, body: Body) -> None:
+        """Each record of a reply repeats its usage, and the earlier ones may hold a placeholder."""
+        if (usage := body.usage) is None:
+            return
+        read, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
+        now = (usage.output_tokens or 0, (usage.input_tokens or 0) + read + written, read, written)
+        before = self._replies.get(body.id or "")
+        if before and now <= before:
+            return
+        if body.id:
+            remember(self._replies, body.id, now)
+        before = before or (0, 0, 0, 0)
+        metrics = self._transcript.metrics
+        metrics.output_tokens = (metrics.output_tokens or 0) + now[0] - before[0]
+        metrics.input_tokens = (metrics.input_tokens or 0) + now[1] - before[1]
+        metrics.cache_read_tokens = (metrics.cache_read_tokens or 0) + now[2] - before[2]
+        metrics.cache_write_tokens = (metrics.cache_write_tokens or 0) + now[3] - before[3]
+
+
+def _system_events(record: Record) -> Iterator[Message]:
+    text = text_of(record.content)
+    if record.subtype in _BOUNDARIES:
+        yield Message(role="system", text=text or "Conversation compacted")
+    elif record.subtype == "local_command" and text.lstrip().startswith("<command-"):
+        yield from speech.messages(text)
+    elif text:
+        yield speech.context(text)
+
+
+class _InlineThreads:
+    """Version 1.0 writes subagents into the main log, each as a chain that begins with its call's prompt."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, tuple[str, bool]] = {}
+        self._prompts: dict[int, bool] = {}
+
+    def called(self, call: ToolCall) -> None:
+        if call.name == "Task":
+            remember(self._prompts, hash(string(dig(call.input, "prompt"))), call.abandoned)
+
+    def place(self, record: Record) -> tuple[str, bool]:
+        """The record's thread, and whether the call that began it was taken back."""
+        place = self._places.get(record.parent_uuid or "")
+        if place is None:
+            abandoned = self._prompts.get(hash(text_of(record.said)), False)
+            place = (record.agent_id or record.uuid or "sidechain", abandoned)
+        if record.uuid:
+            remember(self._places, record.uuid, place)
+        return place

@@ -1,0 +1,151 @@
+"""The fields of a Claude Code record that are read. The decoder skips the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec import Raw, Struct, field
+
+from agentsyncd.adapters.jsonl import Reader
+from agentsyncd.adapters.values import Tokens, placeholder
+
+NULL = Raw(b"null")
+TOOL_USES = frozenset({"tool_use", "server_tool_use", "mcp_tool_use"})
+TITLES = ("custom-title", "ai-title", "summary", "agent-name")
+"""The types of record that name a session, best first."""
+
+
+class Media(Struct, gc=False):
+    media_type: str | None = None
+
+
+class Block(Struct, gc=False):
+    type: str = ""
+    text: str = ""
+    thinking: str = ""
+    id: str = ""
+    name: str = ""
+    input: Any = None
+    tool_use_id: str = ""
+    content: str | list[Block] | dict[str, Any] | None = None
+    is_error: bool | None = None
+    source: Media | str | None = None
+    tool_name: str = ""
+    title: str | None = None
+    url: str | None = None
+
+    def as_text(self) -> str:
+        if self.type == "text" or self.text:
+            return self.text
+        if self.type == "tool_reference":
+            return f"[tool: {self.tool_name}]"
+        if self.type == "web_search_result":
+            return f"{self.title or ''} {self.url or ''}".strip()
+        media = self.source.media_type if isinstance(self.source, Media) else None
+        return placeholder(self.type or "content", media)
+
+
+class Usage(Struct, gc=False):
+    input_tokens: Tokens | None = None
+    output_tokens: Tokens | None = None
+    cache_read_input_tokens: Tokens | None = None
+    cache_creation_input_tokens: Tokens | None = None
+
+
+class Body(Struct, gc=False):
+    content: str | list[Block] | None = None
+    id: str | None = None
+    model: str | None = None
+    stop_reason: str | None = None
+    usage: Usage | None = None
+
+
+class Origin(Struct, rename="camel", gc=False):
+    kind: str | None = None
+    session_id: str | None = None
+
+
+class Record(Struct, rename="camel", gc=False):
+    type: str = ""
+    subtype: str | None = None
+    uuid: str | None = None
+    parent_uuid: str | None = None
+    logical_parent_uuid: str | None = None
+    timestamp: str | None = None
+    session_id: str | None = None
+    request_session_id: str | None = None
+    forked_from: Origin | None = None
+    agent_id: str | None = None
+    prompt_id: str | None = None
+    cwd: str | None = None
+    version: str | None = None
+    is_sidechain: bool | None = None
+    is_meta: bool | None = None
+    is_compact_summary: bool | None = None
+    is_api_error_message: bool | None = None
+    origin: Origin | str | None = None
+    message: Body | None = None
+    content: str | list[Block] | None = None
+    operation: str | None = None
+    custom_title: str | None = None
+    ai_title: str | None = None
+    agent_name: str | None = None
+    summary: str | None = None
+    leaf_uuid: str | None = None
+    relocated_cwd: str | None = None
+    worktree_session: dict[str, Any] | None = None
+    pr_url: str | None = None
+    # Large and seldom wanted, so decoded on demand.
+    attachment: Raw = field(default=NULL)
+    tool_use_result: Raw = field(default=NULL)
+
+    @property
+    def said(self) -> str | list[Block] | None:
+        """The content of a user or assistant record."""
+        return self.message.content if self.message else None
+
+    @property
+    def title(self) -> str | None:
+        return self.custom_title or self.ai_title or self.summary or self.agent_name
+
+    @property
+    def is_tool_traffic(self) -> bool:
+        content = self.said
+        if isinstance(content, list):
+            for block in content:
+                if block.tool_use_id or block.type in TOOL_USES or block.type == "tool_result":
+                    return True
+        return False
+
+    @property
+    def is_landmark(self) -> bool:
+        """Whether its uuid is one by which copies of this history are known."""
+        if not self.parent_uuid:
+            return True
+        return self.type in ("user", "assistant") and not self.is_tool_traffic
+
+
+def text_of(content: str | list[Block] | None) -> str:
+    if isinstance(content, list):
+        return "\n".join([block.as_text() for block in content])
+    return content or ""
+
+
+def best_title(latest_first: Iterable[Record]) -> str | None:
+    titled = [record for record in latest_first if record.type in TITLES and record.title]
+    return min(titled, key=lambda record: TITLES.index(record.type)).title if titled else None
+
+
+def _is_record(value: dict[str, Any]) -> bool:
+    return "type" in value and not {"sessionId", "parentUuid", "leafUuid", "messageId"}.isdisjoint(value)
+
+
+def _matters(record: Record) -> bool:
+    """A turn with no content at all is counted where it is parsed."""
+    if record.type in ("user", "assistant"):
+        return record.said is not None
+    return record.type in ("attachment", "system", "queue-operation", "relocated", *TITLES)
+
+
+READER = Reader(Record, _is_record, _matters)

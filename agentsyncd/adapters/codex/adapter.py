@@ -1,0 +1,119 @@
+"""The adapter itself. The resident daemon imports this, so parsing code is imported late."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from agentsyncd.adapters.codex import discovery, liveness, records, speech
+from agentsyncd.adapters.codex.indexes import Indexes
+from agentsyncd.adapters.contract import Adapter, AdapterContext, DetectedSession, LogFile
+from agentsyncd.adapters.folders import configured_folder
+from agentsyncd.adapters.logfile import check_readable
+from agentsyncd.adapters.values import UUID, encodable, title_from, utc_time
+from agentsyncd.transcript import Metrics, Session, Source, Transcript
+
+
+class CodexAdapter(Adapter):
+    id = "codex"
+    display_name = "Codex"
+    version = "0.1.0"
+
+    def __init__(self) -> None:
+        self._finder = discovery.Finder()
+        self._indexes = Indexes()
+
+    def default_roots(self, ctx: AdapterContext) -> Sequence[Path]:
+        return [configured_folder(ctx, "CODEX_HOME", ".codex")]
+
+    def watch_folders(self, ctx: AdapterContext) -> Sequence[Path]:
+        return [root / tree for root in self.roots(ctx) for tree in discovery.TREES]
+
+    def unlisted(self) -> Mapping[str, str]:
+        return dict(self._finder.folders.unlisted)
+
+    def detect(self, ctx: AdapterContext) -> Iterable[DetectedSession]:
+        found = self._finder.sessions(list(map(str, self.watch_folders(ctx))), ctx.changed, ctx.limits)
+        return found if ctx.brief else (self._described(ref, ctx) for ref in found)
+
+    def recognize(self, path: Path, ctx: AdapterContext) -> DetectedSession | None:
+        file = LogFile.of(os.path.abspath(path))
+        if file is None:
+            return None
+        check_readable(file)
+        head = list(records.head(file, ctx.limits))
+        header = records.first_header(head)
+        if not any(map(_is_ours, head)) and not (len(head) == 1 and UUID.fullmatch(header.id)):
+            return None
+        named = UUID.search(path.name)
+        thread = header.id or (named[0] if named else encodable(path.name.partition(".")[0]) or "session")
+        rollout = discovery.continuation_id(file.path)
+        files = {discovery.continuation_id(each.path): each for each in _files_near(file, thread, ctx)}
+        if header.history_base and not rollout and not header.forked_from_id and files:
+            files = {}  # A continuation that has lost its name cannot be placed among the others.
+        files[rollout] = file
+        return self._described(
+            DetectedSession(id=thread, files=tuple(files[key] for key in sorted(files))), ctx
+        )
+
+    def parse(self, ref: DetectedSession, ctx: AdapterContext) -> Transcript:
+        from agentsyncd.adapters.codex.history import Thread
+        from agentsyncd.adapters.codex.parser import Pass
+
+        thread = Thread(
+            ref, ctx.limits, lambda other: next(iter(_files_near(ref.files[0], other, ctx)), None)
+        )
+        homes = self._homes(ref, ctx)
+        transcript = Transcript(
+            Source(agent=self.id, adapter=self.id, adapter_version=self.version),
+            Session(id=ref.id, title=self._indexes.title(ref.id, homes, ctx.limits)),
+            lambda transcript: Pass(thread, ctx.limits, transcript).events(),
+        )
+        if original := self._indexes.imported_from(ref.id, homes, ctx.limits):
+            transcript.provenance.ancestors.add(("claude-code", original))
+        return transcript
+
+    def in_use(self, ref: DetectedSession, ctx: AdapterContext) -> bool:
+        if any(liveness.is_locked(ref.id, root) for root in self.roots(ctx)):
+            return True
+        if not ref.files[-1].path.endswith(".jsonl"):
+            return False
+        tail = records.READER.tail_with_json(ref.files[-1], ctx.limits)
+        return liveness.turn_is_open(records.to_entries(tail, Metrics()))
+
+    def _homes(self, ref: DetectedSession, ctx: AdapterContext) -> list[str]:
+        own = discovery.home_of(ref.files[0].path)
+        return list(dict.fromkeys(filter(None, [own, *map(str, self.roots(ctx))])))
+
+    def _described(self, ref: DetectedSession, ctx: AdapterContext) -> DetectedSession:
+        title = self._indexes.title(ref.id, self._homes(ref, ctx), ctx.limits)
+        started = None
+        for entry in records.head(ref.files[0], ctx.limits):
+            if entry.type == "session_meta":
+                started = started or utc_time(entry.header().timestamp)
+            elif entry.payload.role == "user":
+                title = title or title_from(speech.request(speech.split(entry.payload, None)[0]))
+            if title and started:
+                break
+        return DetectedSession(id=ref.id, files=ref.files, title=title, started_at=started)
+
+
+def _is_ours(entry: records.Entry) -> bool:
+    if entry.type == "session_meta":
+        return entry.fields().keys() >= {"id", "cwd"} and b'"session_meta"' in entry.data
+    item = entry.payload
+    return entry.type in ("response_item", "event_msg") and bool(item.role or item.call_id or entry.timestamp)
+
+
+def _files_near(file: LogFile, thread: str, ctx: AdapterContext) -> tuple[LogFile, ...]:
+    """A thread's rollouts in the same CODEX_HOME as `file`, or else in the same folder."""
+    if not UUID.fullmatch(thread):
+        return ()
+    finder, home, folder = discovery.Finder(), discovery.home_of(file.path), os.path.dirname(file.path)
+    listings = (
+        finder.folders.walk(f"{home}/{tree}" for tree in discovery.TREES)
+        if home
+        else [(folder, finder.folders.listing(folder))]
+    )
+    return next((ref.files for ref in finder.within(listings, {thread}, ctx.limits)), ())

@@ -1,0 +1,135 @@
+"""Makes one event of each message, which Codex logs twice: as the model saw it, and as the interface did.
+
+The model's item is the one that counts. The interface's echo stands in where the item was never written.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from agentsyncd.adapters.codex import speech
+from agentsyncd.adapters.codex.records import Payload, text_of
+from agentsyncd.transcript import Event, Message, Reasoning
+
+Stamp = tuple[str | None, bool]
+"""A record's time, and whether it was taken back."""
+
+_NOTICES = ("Compact task completed", "<EXTERNAL SESSION IMPORTED>")
+_MOST_ECHOES = 64
+
+
+class Dialogue:
+    """Events go to `emit`, at once or a record later. `typed` and `injected` make those of the user."""
+
+    def __init__(
+        self,
+        emit: Callable[[Event, Stamp], None],
+        typed: Callable[[str], Event],
+        injected: Callable[[str], list[Event]],
+    ) -> None:
+        self._emit = emit
+        self._typed = typed
+        self._injected = injected
+        self._prompt: tuple[Payload, Stamp] | None = None
+        """A user message whose twin may be the next record."""
+        self._answer: tuple[Message, Stamp] | None = None
+        """An assistant message that may turn out to be a compaction's summary."""
+        self._twin: tuple[str, Stamp] | None = None
+        self._untwinned: list[Payload] = []
+        self._echoes: list[tuple[Message | Reasoning, Stamp]] = []
+        self._unechoed: dict[type, str] = {}
+
+    def user_item(self, item: Payload, stamp: Stamp) -> None:
+        self.end_response()
+        if self._twin and speech.is_twin(item, self._twin[0]):
+            twin, self._twin = self._twin[0], None
+            self._emit_user(item, twin, stamp)
+        else:
+            self._prompt = (item, stamp)
+
+    def user_twin(self, text: str, stamp: Stamp) -> None:
+        if self._prompt and (speech.is_twin(self._prompt[0], text) or speech.is_prompt(self._prompt[0])):
+            (item, stamp), self._prompt = self._prompt, None
+            self._emit_user(item, text, stamp)
+            return
+        self.release()
+        for index, item in enumerate(self._untwinned):
+            if speech.is_twin(item, text):
+                del self._untwinned[index]
+                return
+        self.end_turn()
+        self._twin = (text, stamp)
+
+    def _emit_user(self, item: Payload, twin: str | None, stamp: Stamp) -> None:
+        typed, injected = speech.split(item, twin)
+        for text in injected:
+            for event in self._injected(text):
+                self._emit(event, stamp)
+        if typed:
+            self._emit(self._typed(typed), stamp)
+            if twin is None:
+                self._untwinned = [*self._untwinned[-8:], item]
+
+    def model_item(self, event: Message | Reasoning, stamp: Stamp) -> None:
+        self.begin_response()
+        kind = type(event)
+        echoes = [pair for pair in self._echoes if type(pair[0]) is kind]
+        # An echo can differ from its item, for the interface strips citations and plans from it.
+        matched = [pair for pair in echoes if pair[0].text.strip() in event.text] or echoes[:1]
+        self._echoes = [pair for pair in self._echoes if not any(pair is each for each in matched)]
+        self._unechoed[kind] = event.text
+        if isinstance(event, Message):
+            self._answer = (event, stamp)
+        elif event.text:
+            self._emit(event, stamp)
+
+    def model_echo(self, event: Message | Reasoning, stamp: Stamp) -> None:
+        if not event.text.strip() or event.text.strip() in self._unechoed.get(type(event), ""):
+            return
+        self.begin_response()
+        if event.text in _NOTICES:
+            self._emit(Message(role="system", text=event.text), stamp)
+        else:
+            self._echoes.append((event, stamp))
+            if len(self._echoes) > _MOST_ECHOES:
+                self._emit(*self._echoes.pop(0))
+
+    def compacted(self, summary: str) -> None:
+        if self._answer and summary.rstrip().endswith(self._answer[0].text.strip()):
+            self._answer = None
+        self.end_turn()
+
+    def release(self) -> None:
+        """Emit what was held for one record."""
+        if self._prompt:
+            (item, stamp), self._prompt = self._prompt, None
+            self._emit_user(item, None, stamp)
+        if self._answer:
+            if self._answer[0].text:
+                self._emit(*self._answer)
+            self._answer = None
+
+    def begin_response(self) -> None:
+        """The model has spoken or called a tool, so no user message is still to come."""
+        self.release()
+        self._untwinned = []
+        if self._twin:
+            (text, stamp), self._twin = self._twin, None
+            if text.strip():
+                self._emit(self._typed(text), stamp)
+
+    def end_response(self) -> None:
+        """No item will come for the echoes so far."""
+        self.release()
+        for event, stamp in self._echoes:
+            self._emit(event, stamp)
+        self._echoes.clear()
+        self._unechoed.clear()
+
+    def end_turn(self) -> None:
+        self.begin_response()
+        self.end_response()
+
+
+def reasoning_text(item: Payload) -> str:
+    return "\n\n".join(filter(None, (text_of(item.summary, "\n\n"), text_of(item.content, "\n\n"))))

@@ -1,0 +1,141 @@
+"""Which records of a thread's rollouts are its own, and which of those the user took back."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from agentsyncd.adapters import logfile
+from agentsyncd.adapters.codex import records, speech
+from agentsyncd.adapters.codex.discovery import continuation_id
+from agentsyncd.adapters.codex.records import Entry, Header
+from agentsyncd.adapters.contract import DetectedSession, LogFile
+from agentsyncd.adapters.values import UUID, dig, remember, string
+from agentsyncd.config.model import Limits
+from agentsyncd.transcript import Metrics
+
+Locate = Callable[[str], LogFile | None]
+_NEVER = sys.maxsize
+
+
+def parent_of(header: Header) -> str | None:
+    spawner = string(dig(header.source, "subagent", "thread_spawn", "parent_thread_id"))
+    root = header.session_id if isinstance(header.source, dict) and header.session_id != header.id else None
+    return spawner or header.parent_thread_id or root
+
+
+def _without_replays(entries: Iterator[Entry]) -> Iterator[Entry]:
+    """Drop records that were written twice. People repeat themselves, so equal text alone is not enough."""
+    seen: dict[int, None] = {}
+    previous, latest, replaying = 0, "", False
+    for entry in entries:
+        digest, item, at = hash(entry.data.rstrip()), entry.payload, entry.timestamp or ""
+        if digest in seen:
+            identified = entry.ordinal is not None or item.call_id or item.id
+            replaying = bool(replaying or identified or digest == previous or "" < at < latest)
+        else:
+            replaying = False
+            remember(seen, digest, None)
+        previous, latest = digest, at if at > latest else latest
+        if not replaying:
+            yield entry
+
+
+class Rollout:
+    """One file of a thread. Positions count its records, less the replayed ones."""
+
+    def __init__(self, file: LogFile, limits: Limits, locate: Locate) -> None:
+        self._file = file
+        self._limits = limits
+        self.header = records.first_header(self.entries(Metrics()))
+        self.own_from = self._find_own_start(locate)
+        self.taken_back = self._find_rollbacks() if logfile.mentions(file, b"thread_rolled_back") else []
+        """Ranges of positions, in order."""
+        self.reverted_from = _NEVER
+        """The ordinal from which a later rollout has replaced this one."""
+
+    def entries(self, metrics: Metrics) -> Iterator[Entry]:
+        return _without_replays(records.entries(self._file, self._limits, metrics))
+
+    def _find_own_start(self, locate: Locate) -> int:
+        """A fork or a sub-agent may open with a copy of its parent's records."""
+        header = self.header
+        if (first := header.subagent_history_start_ordinal) is not None:
+            own = (n for n, entry in enumerate(self.entries(Metrics())) if (entry.ordinal or 0) >= first)
+            return next(own, _NEVER)
+        source = header.forked_from_id or parent_of(header)
+        if not source or header.history_base:
+            return 0
+        born, copied, dated = _v7_time(header.id), False, False
+        for position, entry in enumerate(self.entries(Metrics())):
+            if entry.type == "session_meta":
+                copied = copied or entry.payload.id != header.id
+            elif born and entry.payload.type == "task_started" and (began := _v7_time(entry.payload.turn_id)):
+                if began >= born:
+                    return position if copied or dated else 0
+                dated = True
+        if dated:
+            return _NEVER
+        parent = locate(source) if copied or header.forked_from_id else None
+        return self._end_of_copy(parent) if parent else 0
+
+    def _end_of_copy(self, parent: LogFile) -> int:
+        """The position after the last item that the parent has too, in the same order."""
+        theirs = (e for e in records.entries(parent, self._limits, Metrics()) if e.type == "response_item")
+        end = 0
+        for position, entry in enumerate(self.entries(Metrics())):
+            if entry.type == "response_item":
+                original = next(theirs, None)
+                if not original or msgspec.json.encode(original.payload) != msgspec.json.encode(
+                    entry.payload
+                ):
+                    break
+                end = position + 1
+            elif position == end and entry.payload.type in ("token_count", "user_message", "agent_message"):
+                end += 1
+        return end
+
+    def _find_rollbacks(self) -> list[tuple[int, int]]:
+        """`thread_rolled_back` takes back the last turns, each of which began with a prompt."""
+        turns: list[int] = []
+        ranges: list[tuple[int, int]] = []
+        opened = None
+        for position, entry in enumerate(self.entries(Metrics())):
+            item = entry.payload
+            if item.type == "task_started":
+                opened = position
+            elif entry.type == "response_item" and item.role == "user" and speech.is_prompt(item):
+                turns.append(position if opened is None else opened)
+                opened = None
+            elif item.type == "thread_rolled_back" and item.num_turns > 0 and turns:
+                start = turns[-min(item.num_turns, len(turns))]
+                del turns[-item.num_turns :]
+                while ranges and ranges[-1][0] >= start:
+                    ranges.pop()
+                ranges.append((start, position))
+        return ranges
+
+
+def _v7_time(value: str | None) -> str | None:
+    """The time in a UUIDv7, in a form that sorts."""
+    return value[:13].lower() if value and UUID.fullmatch(value) and value[14] == "7" else None
+
+
+class Thread:
+    def __init__(self, ref: DetectedSession, limits: Limits, locate: Locate) -> None:
+        by_id = {continuation_id(file.path) or ref.id: Rollout(file, limits, locate) for file in ref.files}
+        self.rollouts = list(by_id.values())
+        self.header = self.rollouts[0].header
+        # The newest rollout is the thread as it stands, with as much of the others as it builds on.
+        current = by_id.popitem()[1]
+        while (base := current.header.history_base) and base.thread_id in by_id:
+            current = by_id.pop(base.thread_id)
+            current.reverted_from = base.end_ordinal_exclusive
+        borrowed = self.header.forked_from_id or parent_of(self.header)
+        self.is_incomplete = base is not None and (base.thread_id == ref.id or not borrowed)
+        """Whether it builds on a rollout of its own that is gone."""
+        if not self.is_incomplete:
+            for rollout in by_id.values():
+                rollout.reverted_from = 0

@@ -1,0 +1,238 @@
+"""Turns the rollouts of one Codex thread into events."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from agentsyncd.adapters.codex import speech
+from agentsyncd.adapters.codex.dialogue import Dialogue, Stamp, reasoning_text
+from agentsyncd.adapters.codex.facts import Facts
+from agentsyncd.adapters.codex.history import Rollout, Thread
+from agentsyncd.adapters.codex.records import CALLS, OUTPUTS, Entry, Payload, text_of
+from agentsyncd.adapters.codex.tools import ENDINGS, Tools
+from agentsyncd.adapters.values import count_unknown, dig, items, placeholder, string, title_from, utc_time
+from agentsyncd.config.model import Limits
+from agentsyncd.transcript import Event, Message, Reasoning, ToolResult, Transcript
+
+_IGNORED_RECORDS = frozenset(
+    {"world_state", "inter_agent_communication_metadata", "dynamic_tools_updated", "retained_context"}
+    | {"security_risk_score"}
+)
+_IGNORED_ITEMS = frozenset(
+    {"additional_tools", "ghost_snapshot", "compaction", "compaction_summary", "context_compaction"}
+    | {"configuration_update"}
+)
+_IGNORED_EVENTS = re.compile(
+    r"Reasoning|WebSearch|ImageView|ImageGeneration|CollabAgentToolCall|SubAgentActivity|ContextCompaction"
+    r"|HookPrompt|(?:Entered|Exited)ReviewMode|(?:entered|exited)_review_mode|context_compacted|web_search_end"
+    r"|thread_(?:goal|name)_updated|view_image_tool_call|image_generation_end|collab_\w+|sub_agent_activity"
+    r"|undo_completed|guardian_assessment|dynamic_tool_call_\w+|turn_diff|plan_update|\w+_(?:begin|delta)"
+)
+_TURN_EDGES = frozenset(
+    {"task_started", "turn_started", "task_complete", "turn_complete", "turn_aborted", "thread_rolled_back"}
+)
+_PICTURES = re.compile(r"(?:\[image[^\]\n]*\]\n?){1,50}")
+_MISSING_BASE = "[The earlier part of this session is missing: the rollout that it builds on was not found.]"
+
+
+class Pass:
+    """One reading of a thread."""
+
+    def __init__(self, thread: Thread, limits: Limits, transcript: Transcript) -> None:
+        self._thread = thread
+        self._transcript = transcript
+        self._facts = Facts(transcript)
+        self._tools = Tools(limits.max_nesting, self._facts.enter)
+        self._dialogue = Dialogue(self._emit, self._typed, self._injected)
+        self._ready: list[Event] = []
+        self._model: str | None = None
+        self._viewing = False
+        source = thread.header.source
+        chore = dig(source, "subagent")
+        self._is_internal = bool(
+            dig(source, "internal") or (chore and chore != "review" and not dig(chore, "thread_spawn"))
+        )
+        """Whether Codex runs the thread for itself, and feeds it the history of others as its prompts."""
+
+    def events(self) -> Iterator[Event]:
+        self._facts.describe(self._thread.header)
+        if self._thread.is_incomplete:
+            self._transcript.metrics.unreadable_lines += 1
+            yield Message(role="system", text=_MISSING_BASE)
+        for rollout in self._thread.rollouts:
+            self._facts.learn_header(rollout.header)
+            yield from self._rollout_events(rollout)
+        self._facts.note_response(None)
+
+    def _rollout_events(self, rollout: Rollout) -> Iterator[Event]:
+        ready, taken_back = self._ready, rollout.taken_back[::-1]
+        ordinal = 0
+        for position, entry in enumerate(rollout.entries(self._transcript.metrics)):
+            if position < rollout.own_from:
+                self._inherit(entry)
+                continue
+            while taken_back and position >= taken_back[-1][1]:
+                taken_back.pop()
+            ordinal = ordinal if entry.ordinal is None else entry.ordinal
+            abandoned = ordinal >= rollout.reverted_from or bool(taken_back and position >= taken_back[-1][0])
+            self._record(entry, (entry.timestamp, abandoned))
+            if ready:
+                yield from ready
+                ready.clear()
+        self._dialogue.end_turn()
+        yield from ready
+        ready.clear()
+
+    def _emit(self, event: Event, stamp: Stamp) -> None:
+        event.timestamp, event.abandoned = utc_time(stamp[0]), stamp[1]
+        session = self._transcript.session
+        if not session.title and type(event) is Message and event.role == "user" and not event.abandoned:
+            session.title = title_from(speech.request(event.text))
+        self._ready.append(event)
+
+    def _act(self, event: Event, stamp: Stamp) -> None:
+        """Emit something that is not part of the dialogue, after what came before it."""
+        self._dialogue.begin_response()
+        self._emit(event, stamp)
+
+    def _typed(self, text: str) -> Event:
+        if self._is_internal:
+            self._facts.learn_reviewed(text)
+            return speech.context(text)
+        if self._viewing and _PICTURES.fullmatch(text):  # Up to 0.100, this is how `view_image` answers.
+            return Message(role="system", text=text)
+        return speech.prompt(text)
+
+    def _injected(self, text: str) -> list[Event]:
+        if text.startswith(speech.USER_SHELL) and (events := self._tools.user_command(text)) is not None:
+            return events
+        if text.lstrip().startswith(speech.ENVIRONMENT):
+            self._facts.learn_environment(text)
+        return [speech.context(text)]
+
+    def _inherit(self, entry: Entry) -> None:
+        item = entry.payload
+        if entry.type == "session_meta" and item.id != self._thread.header.id:
+            self._facts.descend_from(item.id)
+        elif item.type in CALLS:
+            self._tools.inherit(item)
+        self._facts.count_tokens(item.info, own=False)
+
+    def _record(self, entry: Entry, stamp: Stamp) -> None:
+        kind, item = entry.type, entry.payload
+        if kind == "event_msg" and item.type:
+            self._interface_event(entry, stamp)
+        elif kind == "response_item" and item.type:
+            self._response_item(entry, stamp)
+        elif kind == "turn_context":
+            self._model = item.model or self._model
+            self._facts.move_to(item.cwd)
+        elif kind == "token_usage_record":
+            self._facts.note_response(item.usage)
+        elif kind == "compacted":
+            self._dialogue.compacted(item.message or "")
+            marker = Message(role="system", text="Conversation compacted")
+            self._act(speech.context(item.message) if item.message else marker, stamp)
+        elif kind == "session_meta":
+            self._inherit(entry)
+            self._facts.learn_header(entry.header())
+        elif kind in ("inter_agent_communication", "realtime_item"):
+            self._aside(item, stamp)
+        elif kind in ("", "event_msg", "response_item"):
+            self._transcript.metrics.unreadable_lines += 1
+        elif kind not in _IGNORED_RECORDS:
+            count_unknown(self._transcript, kind)
+
+    def _aside(self, item: Payload, stamp: Stamp) -> None:
+        """Mail between agents, or what was said aloud."""
+        if text := text_of(item.content) or item.text:
+            if item.role == "user" or text.startswith("Message Type: NEW_TASK"):
+                self._act(self._typed(text), stamp)
+            else:
+                self._act(
+                    Message(role="assistant" if item.role == "assistant" else "system", text=text), stamp
+                )
+
+    def _response_item(self, entry: Entry, stamp: Stamp) -> None:
+        item = entry.payload
+        kind = item.type
+        if kind in CALLS or kind == "web_search_call":
+            self._dialogue.begin_response()
+            self._viewing = self._viewing or item.name == "view_image"
+            self._emit(self._tools.call(item), stamp)
+        elif kind in OUTPUTS:
+            if kind == "tool_search_output":  # The tools' schemas are boilerplate; their names are not.
+                item.output = "\n".join(
+                    string(dig(tool, "name")) for tool in items(entry.fields().get("tools"))
+                )
+            self._act(self._tools.result(item), stamp)
+        elif kind == "message":
+            self._message(item, stamp)
+        elif kind == "reasoning":
+            self._dialogue.model_item(Reasoning(text=reasoning_text(item), model=self._model), stamp)
+        elif kind == "agent_message":
+            self._aside(item, stamp)
+        elif kind == "image_generation_call":
+            item.input = {"prompt": entry.fields().get("revised_prompt")}
+            self._act(call := self._tools.call(item), stamp)
+            picture = placeholder("image", "image/png")
+            self._act(
+                ToolResult(call_id=call.call_id, output=picture, is_error=item.status == "failed"), stamp
+            )
+        elif kind not in _IGNORED_ITEMS:
+            count_unknown(self._transcript, f"response_item:{kind}")
+
+    def _message(self, item: Payload, stamp: Stamp) -> None:
+        if item.content is None or item.role is None:
+            return
+        if item.role == "user":
+            self._dialogue.user_item(item, stamp)
+        elif item.role == "assistant":
+            self._dialogue.model_item(self._answer(text_of(item.content)), stamp)
+
+    def _answer(self, text: str) -> Message:
+        return Message(role="assistant", text=text, model=self._model)
+
+    def _interface_event(self, entry: Entry, stamp: Stamp) -> None:
+        item = entry.payload
+        if item.type == "token_count":
+            self._facts.count_tokens(item.info, own=True)
+            return
+        if item.type in ("item_completed", "item_started"):
+            if item.type == "item_started" or not item.item:
+                return
+            item = item.item
+        kind = item.type
+        if kind in ENDINGS:
+            self._dialogue.release()
+            for event in self._tools.ending(item, entry):
+                self._act(event, stamp)
+        elif kind in _TURN_EDGES or kind == "error":
+            self._turn_edge(item, stamp)
+        elif kind == "thread_settings_applied":
+            self._facts.move_to(string(dig(entry.fields(), "thread_settings", "cwd")))
+        elif not self._echo(item, stamp) and not _IGNORED_EVENTS.fullmatch(kind):
+            count_unknown(self._transcript, f"event_msg:{kind}")
+
+    def _echo(self, item: Payload, stamp: Stamp) -> bool:
+        kind = item.type
+        if kind in ("agent_reasoning", "agent_reasoning_raw_content"):
+            self._dialogue.model_echo(Reasoning(text=item.text or "", model=self._model), stamp)
+        elif kind in ("agent_message", "AgentMessage", "Plan"):
+            self._dialogue.model_echo(self._answer(item.message or item.text or text_of(item.content)), stamp)
+        elif kind in ("user_message", "UserMessage"):
+            parts = item.content if isinstance(item.content, list) else []
+            self._dialogue.user_twin(item.message or "\n".join(p.text for p in parts if p.text), stamp)
+        else:
+            return False
+        return True
+
+    def _turn_edge(self, item: Payload, stamp: Stamp) -> None:
+        if item.type in ("task_started", "turn_started"):
+            self._dialogue.end_response()
+            return
+        self._dialogue.end_turn()
+        self._viewing = False
+        if problem := string(dig(item.error, "message") or item.error or item.message):
+            self._act(Message(role="system", text=problem), stamp)

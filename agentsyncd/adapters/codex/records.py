@@ -1,0 +1,241 @@
+"""The fields of a Codex record that are read, and the one form that all generations are brought to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct, field
+
+from agentsyncd.adapters import logfile, repair
+from agentsyncd.adapters.contract import LogFile
+from agentsyncd.adapters.jsonl import Reader
+from agentsyncd.adapters.values import Tokens, items, placeholder, string
+from agentsyncd.config.model import Limits
+from agentsyncd.errors import LimitExceeded
+from agentsyncd.transcript import Metrics
+
+NULL = Raw(b"null")
+CALLS = frozenset({"function_call", "custom_tool_call", "local_shell_call", "tool_search_call"})
+OUTPUTS = frozenset(
+    {"function_call_output", "custom_tool_call_output", "local_shell_call_output", "tool_search_output"}
+)
+_BARE_ITEMS = CALLS | OUTPUTS | {"message", "reasoning", "web_search_call"}
+_DOCUMENT = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"(?:session"\s*:\s*\{|items"\s*:\s*\[)')
+
+
+class Part(Struct, gc=False):
+    type: str = ""
+    text: str | None = None
+    refusal: str | None = None
+    image_url: Raw = field(default=NULL)
+    mime_type: str | None = field(default=None, name="mimeType")
+
+    def as_text(self) -> str:
+        if self.text is not None or self.refusal:
+            return self.text or self.refusal or ""
+        url = bytes(memoryview(self.image_url)[1:130]).decode(errors="replace")
+        media = url if url.startswith("data:") else self.mime_type
+        return placeholder(self.type.removeprefix("input_").removeprefix("output_") or "content", media)
+
+
+class Usage(Struct, gc=False):
+    input_tokens: Tokens | None = None
+    cached_input_tokens: Tokens | None = None
+    cache_write_input_tokens: Tokens | None = None
+    output_tokens: Tokens | None = None
+
+
+class TokenInfo(Struct, gc=False):
+    total_token_usage: Usage | None = None
+    last_token_usage: Usage | None = None
+
+
+class Labels(Struct, gc=False):
+    content_item_kinds: list[str | None] | None = None
+
+
+class Git(Struct, gc=False):
+    repository_url: str | None = None
+    commit_hash: str | None = None
+
+
+class HistoryBase(Struct, gc=False):
+    thread_id: str = ""
+    """Despite its name, the id of a rollout."""
+    end_ordinal_exclusive: int = 0
+
+
+class Header(Struct, gc=False):
+    """The payload of `session_meta`."""
+
+    id: str = ""
+    session_id: str | None = None
+    timestamp: str | None = None
+    cwd: str | None = None
+    runtime_workspace_roots: list[str] | None = None
+    cli_version: str | None = None
+    git: Git | None = None
+    source: Any = None
+    forked_from_id: str | None = None
+    parent_thread_id: str | None = None
+    history_base: HistoryBase | None = None
+    subagent_history_start_ordinal: int | None = None
+    creator_user_id: str | None = None
+    creator_account_id: str | None = None
+    user: str | None = None
+
+
+class Payload(Struct, gc=False):
+    """The payload of any other record, or the item inside an `item_completed`."""
+
+    type: str = ""
+    id: str | None = None
+    role: str | None = None
+    phase: str | None = None
+    content: str | list[Part] | None = None
+    summary: str | list[Part] | None = None
+    labels: Labels | None = field(default=None, name="internal_chat_message_metadata_passthrough")
+    message: str | None = None
+    text: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    namespace: str | None = None
+    arguments: Any = None
+    input: Any = None
+    action: Any = None
+    output: str | list[Part] | dict[str, Any] | None = None
+    item: Payload | None = None
+    turn_id: str | None = None
+    num_turns: int = 0
+    cwd: str | None = None
+    model: str | None = None
+    info: TokenInfo | None = None
+    usage: Usage | None = None
+    error: Any = None
+    status: Any = None
+    success: bool | None = None
+    exit_code: int | None = None
+    source: Any = None
+    result: Raw = field(default=NULL)
+
+
+class Record(Struct, gc=False):
+    type: str = ""
+    timestamp: str | None = None
+    ordinal: int | None = None
+    payload: Payload | None = None
+
+
+class Entry(Struct, gc=False):
+    """A record of any generation."""
+
+    type: str
+    payload: Payload
+    data: bytes
+    """Its JSON, for the fields that few records need."""
+    timestamp: str | None = None
+    ordinal: int | None = None
+
+    def fields(self) -> dict[str, Any]:
+        """The whole payload."""
+        record = repair.loads(self.data)
+        payload = record.get("payload", record)
+        return payload if isinstance(payload, dict) else {}
+
+    def header(self) -> Header:
+        found: Header = repair.fitting_parts(msgspec.json.encode(self.fields()), Header)
+        return found
+
+
+def text_of(content: str | list[Part] | None, separator: str = "\n") -> str:
+    if isinstance(content, list):
+        return separator.join([part.as_text() for part in content])
+    return content or ""
+
+
+def _is_record(value: dict[str, Any]) -> bool:
+    if "payload" in value:
+        return "type" in value and "timestamp" in value
+    return "record_type" in value
+
+
+def _is_bare_record(value: dict[str, Any]) -> bool:
+    return "record_type" in value or string(value.get("type")) in _BARE_ITEMS
+
+
+def _matters(record: Record) -> bool:
+    """A record with no payload, or none of a known type, is counted where it is parsed."""
+    if record.payload is None:
+        return False
+    if record.type == "event_msg":
+        return record.payload.type in ("user_message", "agent_message", "token_count", "thread_rolled_back")
+    if record.type == "response_item":
+        return record.payload.type in _BARE_ITEMS
+    return record.type in ("session_meta", "turn_context", "compacted")
+
+
+READER = Reader(Record, _is_record, _matters)
+# In a wrapped log, an item alone is only the payload of a broken record.
+_BARE_READER = Reader(Record, _is_bare_record, _matters)
+_decode_payload = msgspec.json.Decoder(Payload).decode
+
+
+def entries(file: LogFile, limits: Limits, metrics: Metrics) -> Iterator[Entry]:
+    opening = next(logfile.chunks(file), b"")[:200]
+    if _DOCUMENT.match(opening):
+        return to_entries(_document_records(file, limits, metrics), metrics)
+    reader = _BARE_READER if opening.startswith(b'{"id":') else READER
+    return to_entries(reader.read(file, limits, metrics), metrics)
+
+
+def to_entries(records: Iterable[tuple[bytes, Record]], metrics: Metrics) -> Iterator[Entry]:
+    for data, record in records:
+        if record.payload is not None:
+            yield Entry(record.type, record.payload, data, record.timestamp, record.ordinal)
+        elif entry := _unwrapped(data, record, metrics):
+            yield entry
+
+
+def _unwrapped(data: bytes, record: Record, metrics: Metrics) -> Entry | None:
+    """Before version 0.34 a line is a header, an item or filler, with nothing around it."""
+    fields = repair.loads(data)
+    if "record_type" in fields:
+        return None
+    data = msgspec.json.encode(fields)
+    try:
+        payload = _decode_payload(data)
+    except msgspec.ValidationError:
+        payload = repair.fitting_parts(data, Payload)
+        metrics.unreadable_lines += record.type in _BARE_ITEMS
+    if record.type in _BARE_ITEMS:
+        return Entry("response_item", payload, data)
+    if not record.type and payload.id and record.timestamp:
+        return Entry("session_meta", payload, data, record.timestamp)
+    return Entry(record.type, Payload(), data, record.timestamp, record.ordinal)
+
+
+def _document_records(file: LogFile, limits: Limits, metrics: Metrics) -> Iterator[tuple[bytes, Record]]:
+    """Version 0.1 writes one JSON document, with a header in `session` and the items in `items`."""
+    data = logfile.whole(file, limits)
+    found = [repair.loads(each) for each, _ in _BARE_READER.mend(data, file, limits, metrics)]
+    for value in found:
+        parts = [value.get("session"), *items(value["items"])] if "items" in value else [value]
+        for part in parts:
+            yield from _BARE_READER.mend(msgspec.json.encode(part), file, limits, metrics)
+
+
+def head(file: LogFile, limits: Limits) -> Iterator[Entry]:
+    """The first records. A log that cannot be read has none: `parse` is the one to report it."""
+    with suppress(OSError, LimitExceeded):
+        yield from islice(entries(file, limits, Metrics()), 60)
+
+
+def first_header(records: Iterable[Entry]) -> Header:
+    """The thread's own header. Any later one is a parent's."""
+    first = next(iter(records), None)
+    return first.header() if first and first.type == "session_meta" else Header()

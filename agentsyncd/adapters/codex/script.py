@@ -1,0 +1,83 @@
+"""File contents in a code-mode script: JavaScript that calls tools."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left
+
+from msgspec import Struct
+
+from agentsyncd.adapters.contents import shell
+from agentsyncd.adapters.contents.inputs import BODY_KEY
+from agentsyncd.adapters.contents.marks import Span, patch_spans, shifted
+
+_PIECE = re.compile(
+    r"""//[^\n]*|/\*.*?(?:\*/|\Z)
+      | "(?P<double>[^"\\\n]*(?:\\.[^"\\\n]*)*)"
+      | '(?P<single>[^'\\\n]*(?:\\.[^'\\\n]*)*)'
+      | `(?P<template>[^`\\]*(?:\\.[^`\\]*)*)`
+      | (?P<stray>["'`])""",
+    re.X | re.S,
+)
+_KEY = re.compile(r"""(\w+)["']?\s*[:=]\s*(?:String\.raw)?$""")
+_ESCAPE = re.compile(r"\\(.)", re.S)
+_CONTROLS = {"n": "\n", "t": "\t", "r": "\r"}
+_TOOL = re.compile(r"\btools\b\.?(\w*)|\b(load)\(")
+_MAY_WRITE = re.compile(r"apply_patch|[wW]rite|mcp_|[^=]>|<<|\btee\b")
+_VALUE_END = re.compile(r"\s{0,40}[,})]")
+_SILENT_TOOLS = frozenset({"apply_patch", "update_plan", "view_image"})
+_PATH_KEYS = frozenset({"workdir", "cwd", "path", "file_path", "shell"})
+_LONGEST = 1_000_000
+
+
+class Script(Struct):
+    spans: list[Span] = []
+    prints: bool = False
+    directories: list[str] = []
+
+
+def analyze(source: str) -> Script:
+    if len(source) > _LONGEST:
+        return Script([(0, len(source))], True)
+    script, commands = Script(), 0
+    may_write = _MAY_WRITE.search(source) is not None
+    for piece in _PIECE.finditer(source):
+        if (kind := piece.lastgroup) is None:
+            continue
+        if kind == "stray":  # A regular expression's, perhaps. From here on, code cannot be told from text.
+            return Script([*script.spans, (piece.start(), len(source))], True, script.directories)
+        if source.startswith(":", piece.end()) and piece[kind].isidentifier():
+            continue
+        keyed = _KEY.search(source[max(0, piece.start() - 32) : piece.start()])
+        key = keyed[1] if keyed else ""
+        spans = _literal_spans(script, piece[kind], key, may_write)
+        script.spans += shifted(spans, piece.start(kind))
+        if key in ("cmd", "command") and _VALUE_END.match(source, piece.end()):
+            commands += kind != "template" or "${" not in piece[kind]
+    tools = [name or other for name, other in _TOOL.findall(source) if name not in _SILENT_TOOLS]
+    # A command that is put together as the script runs could be anything, as could any other tool.
+    script.prints |= len(tools) > commands or not set(tools) <= {"exec_command", "shell_command"}
+    return script
+
+
+def _literal_spans(script: Script, spelled: str, key: str, may_write: bool) -> list[Span]:
+    text = _ESCAPE.sub(lambda escape: _CONTROLS.get(escape[1], escape[1]), spelled)
+    if key in ("cmd", "command"):
+        command = shell.analyze(text)
+        script.prints |= command.prints
+        return _as_spelled(command.spans, spelled)
+    if key in _PATH_KEYS and "\n" not in text:
+        if key in ("workdir", "cwd") and "${" not in text:
+            script.directories.append(text)
+        return []
+    if may_write or "\n" in text or BODY_KEY.search(key):
+        return _as_spelled(patch_spans(text), spelled)
+    return []
+
+
+def _as_spelled(spans: list[Span], spelled: str) -> list[Span]:
+    """Offsets into a literal's value, as offsets into its source, where an escape is one character more."""
+    if not spans:
+        return spans
+    escapes = [escape.start() - count for count, escape in enumerate(_ESCAPE.finditer(spelled))]
+    return [(start + bisect_left(escapes, start), end + bisect_left(escapes, end)) for start, end in spans]

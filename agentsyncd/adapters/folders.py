@@ -1,0 +1,142 @@
+"""Finds log files. One bad file or folder is noted, and never stops the search."""
+
+from __future__ import annotations
+
+import errno
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Generic, NamedTuple, TypeVar
+
+from agentsyncd.adapters import logfile
+from agentsyncd.adapters.contract import AdapterContext, LogFile
+
+T = TypeVar("T")
+
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+# A folder can change again within one tick of its clock, so a listing this fresh is not kept.
+_SETTLED_NS = 2_000_000_000
+
+
+def configured_folder(ctx: AdapterContext, variable: str, default: str) -> Path:
+    """The folder that an environment variable names, or else `default` in the home folder."""
+    value = ctx.environment.get(variable) or f"~/{default}"
+    return ctx.home / value[2:] if f"{value}/".startswith("~/") else Path(value).absolute()
+
+
+class Listing(NamedTuple):
+    """A folder's names. Each kind is one string, `/a/b/`, which is small to keep and quick to search."""
+
+    identity: tuple[int, int] = (0, 0)
+    changed: tuple[int, int] = (0, 0)
+    files: str = "/"
+    folders: str = "/"
+
+
+def names(joined: str, containing: str = "") -> list[str]:
+    """The names in one of a Listing's strings."""
+    if not containing:
+        return joined.split("/")[1:-1]
+    found, end = [], 0
+    while (hit := joined.find(containing, end)) >= 0:
+        end = joined.index("/", hit + 1)
+        found.append(joined[joined.rindex("/", 0, hit + 1) + 1 : end])
+    return found
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:
+        return False
+
+
+class Folders:
+    def __init__(self) -> None:
+        self.unlisted: dict[str, str] = {}
+        self._kept: dict[str, Listing] = {}
+
+    def forget(self) -> None:
+        """Take nothing on trust from earlier searches."""
+        self.unlisted.clear()
+        self._kept.clear()
+
+    def listing(self, folder: str, *, keep: bool = True) -> Listing:
+        try:
+            status = os.stat(folder)
+            identity, changed = (status.st_dev, status.st_ino), (status.st_mtime_ns, status.st_ctime_ns)
+            kept = self._kept.get(folder)
+            if kept and kept.changed == changed and kept.identity == identity:
+                return kept
+            settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
+            files, folders = [""], [""]
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    (folders if _is_folder(entry) else files).append(entry.name)
+        except OSError as error:
+            self._note(folder, error)
+            return Listing()
+        self.unlisted.pop(folder, None)
+        listing = Listing(identity, changed, "/".join(files) + "/", "/".join(sorted(folders)) + "/")
+        if keep and settled:
+            self._kept[folder] = listing
+        return listing
+
+    def walk(self, tops: Iterable[str], *, keep: bool = True) -> Iterator[tuple[str, Listing]]:
+        """Each folder at or under `tops`, once, following links."""
+        seen, pending = set(), list(tops)[::-1]
+        while pending:
+            folder = pending.pop()
+            listing = self.listing(folder, keep=keep)
+            if listing.identity not in seen:
+                seen.add(listing.identity)
+                yield folder, listing
+                if listing.folders != "/":
+                    pending += [f"{folder}/{name}" for name in reversed(names(listing.folders))]
+
+    def file(self, path: str) -> LogFile | None:
+        file = LogFile.of(path)
+        if file is None:
+            try:
+                os.stat(path)
+            except OSError as error:
+                self._note(os.path.dirname(path), error)
+        return file
+
+    def _note(self, folder: str, error: OSError) -> None:
+        if error.errno in _ABSENT:
+            self.unlisted.pop(folder, None)
+        else:
+            self.unlisted[folder] = error.strerror or type(error).__name__
+
+
+class HeadFacts(Generic[T]):
+    """Remembers what a file's first records say, until the file changes."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[int, int, T | None]] = {}
+
+    def get(self, file: LogFile, learn: Callable[[LogFile], T | None]) -> T | None:
+        inode, changed, fact = self._known.get(file.path, (-1, 0, None))
+        if inode != file.inode or changed != file.ctime_ns:
+            fact = learn(file)
+            self._known[file.path] = (file.inode, file.ctime_ns, fact)
+        return fact
+
+
+def most_complete(copies: list[LogFile]) -> LogFile:
+    """Of copies of one log, the longest, then a plain one, then the newest."""
+    if len(copies) == 1:
+        return copies[0]
+    return max(
+        copies, key=lambda file: (_unpacked_size(file), file.path[-4:] != ".zst", file.mtime_ns, file.path)
+    )
+
+
+def _unpacked_size(file: LogFile) -> int:
+    if file.path.endswith(".zst"):
+        with suppress(OSError):
+            return sum(map(len, logfile.chunks(file)))
+    return file.size

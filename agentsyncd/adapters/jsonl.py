@@ -1,0 +1,124 @@
+"""Reads JSON Lines so that damage costs only the damaged record."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from agentsyncd.adapters import logfile, repair
+from agentsyncd.adapters.contract import AdapterContext, LogFile
+from agentsyncd.config.model import Limits
+from agentsyncd.errors import LimitExceeded
+from agentsyncd.transcript import Metrics
+
+T = TypeVar("T")
+
+_REFUSED = (msgspec.DecodeError, ValueError, RecursionError)
+_GLANCE = 4_000_000
+"""How many bytes of a log's head or tail are worth reading to learn one fact."""
+
+
+class Reader(Generic[T]):
+    """Decodes lines as `shape`, whose fields all have defaults. What the shape does not name is skipped.
+
+    `is_record` tells a whole record from an object inside a broken one. A field of the wrong type is left
+    out, and counted as damage if the record is one that `matters`.
+    """
+
+    def __init__(
+        self,
+        shape: type[T],
+        is_record: repair.IsRecord = bool,
+        matters: Callable[[T], bool] = lambda _: True,
+    ) -> None:
+        self._shape = shape
+        self._decode = msgspec.json.Decoder(shape).decode
+        self._is_record = is_record
+        self._matters = matters
+
+    def read(
+        self, file: LogFile, limits: Limits, metrics: Metrics, *, vetted: bool = False
+    ) -> Iterator[tuple[bytes, T]]:
+        """Each record with its JSON. `vetted` says that an earlier pass has checked the nesting."""
+        decode, deepest = self._decode, limits.max_nesting
+        harmless = logfile.longest_line(limits) + 1 if vetted else 2 * deepest
+        line = b""
+        try:
+            for line in logfile.lines(file, limits):
+                try:
+                    record = decode(line)
+                except _REFUSED:
+                    yield from self.mend(line, file, limits, metrics)
+                    continue
+                if len(line) > harmless and repair.nests_deeper(line, deepest):
+                    raise _too_deep(file, limits)
+                yield line, record
+        except logfile.BrokenArchive:
+            if not line:
+                raise
+            metrics.unreadable_lines += 1
+
+    def mend(self, line: bytes, file: LogFile, limits: Limits, metrics: Metrics) -> list[tuple[bytes, T]]:
+        """The records in a line that did not decode as it stands."""
+        records, damaged = [], False
+        try:
+            for data in repair.salvage(line, self._is_record):
+                if data is None:
+                    damaged = True
+                    continue
+                if repair.nests_deeper(data, limits.max_nesting):
+                    raise _too_deep(file, limits)
+                try:
+                    record = self._decode(data)
+                except msgspec.ValidationError:
+                    record = repair.fitting_parts(data, self._shape)
+                    damaged = damaged or self._matters(record)
+                records.append((data, record))
+        except RecursionError:
+            raise _too_deep(file, limits) from None
+        metrics.unreadable_lines += damaged
+        return records
+
+    def head(self, file: LogFile, limits: Limits) -> Iterator[T]:
+        """The first records. A log that cannot be read has none: `parse` is the one to report it."""
+        left = _GLANCE
+        with suppress(OSError, LimitExceeded):
+            for line in logfile.lines(file, limits):
+                yield from (record for _, record in self._glance(line, file, limits))
+                if (left := left - len(line) - 1000) < 0:
+                    return
+
+    def tail(self, file: LogFile, limits: Limits, most: int = _GLANCE) -> Iterator[T]:
+        """The last records, last first. Like `head`, it never raises."""
+        return (record for _, record in self.tail_with_json(file, limits, most))
+
+    def tail_with_json(self, file: LogFile, limits: Limits, most: int = _GLANCE) -> Iterator[tuple[bytes, T]]:
+        with suppress(OSError):
+            for line in logfile.last_lines(file, most):
+                yield from reversed(self._glance(line, file, limits))
+
+    def _glance(self, line: bytes, file: LogFile, limits: Limits) -> list[tuple[bytes, T]]:
+        with suppress(*_REFUSED):
+            return [(line, self._decode(line))]
+        with suppress(LimitExceeded):
+            return self.mend(line, file, limits, Metrics())
+        return []
+
+
+def _too_deep(file: LogFile, limits: Limits) -> LimitExceeded:
+    return LimitExceeded(
+        f"{file.path} has a record nested more than {limits.max_nesting} levels deep",
+        hint="Raise `limits.max_nesting` to read it.",
+    )
+
+
+def read_records(file: LogFile, ctx: AdapterContext, metrics: Metrics) -> Iterator[dict[str, Any]]:
+    """Stream the objects of a JSON Lines file, plain or zstd, and count damage in `metrics`.
+
+    Raises OSError if the file cannot be read, and LimitExceeded past `ctx.limits`.
+    """
+    for _, record in Reader(dict[str, Any]).read(file, ctx.limits, metrics):
+        yield record

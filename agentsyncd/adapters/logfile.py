@@ -1,0 +1,146 @@
+"""A log's bytes: unpacked if need be, and no more of them than were detected."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from agentsyncd.adapters.contract import LogFile
+from agentsyncd.config.model import Limits
+from agentsyncd.errors import LimitExceeded
+
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
+_CHUNK = 1 << 17
+
+
+class BrokenArchive(OSError):
+    """A compressed log is cut short or corrupt from this point on."""
+
+
+class _Unpacked(io.RawIOBase):
+    """Unlike the library's own stream reader, this one notices a frame that is cut short."""
+
+    def __init__(self, packed: io.BufferedReader, path: str) -> None:
+        self._chunks = self._unpack(packed, path)
+        self._left = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._left = self._left or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(self._left))
+        buffer[:count] = self._left[:count]
+        self._left = self._left[count:]
+        return count
+
+    @staticmethod
+    def _unpack(packed: io.BufferedReader, path: str) -> Iterator[bytes]:
+        import zstandard
+
+        frame = zstandard.ZstdDecompressor().decompressobj()
+        with suppress(zstandard.ZstdError):
+            # Fed in sips, because zstd can expand its input 30,000-fold.
+            while data := (frame.eof and frame.unused_data) or packed.read(512):
+                if frame.eof:
+                    frame = zstandard.ZstdDecompressor().decompressobj()
+                if chunk := frame.decompress(data):
+                    yield chunk
+        if not frame.eof:
+            raise BrokenArchive(errno.EIO, "The compressed log is cut short or corrupt", path)
+
+
+def rewritten(file: LogFile) -> OSError:
+    return OSError(errno.ESTALE, "The log was rewritten while it was being read", file.path)
+
+
+@contextmanager
+def _opened(file: LogFile) -> Iterator[tuple[io.BufferedReader, int]]:
+    """The stream, and how many of its bytes may be read."""
+    # O_NONBLOCK, in case a FIFO has taken the file's place since it was detected.
+    unbuffered = io.FileIO(file.path, opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK))
+    with io.BufferedReader(unbuffered, _CHUNK) as raw:
+        now = os.fstat(raw.fileno())
+        replaced = now.st_ino != file.inode and now.st_size != file.size
+        if replaced or now.st_size < file.size or not stat.S_ISREG(now.st_mode):
+            raise rewritten(file)
+        if os.pread(raw.fileno(), 4, 0) == _ZSTD_MAGIC:
+            yield io.BufferedReader(_Unpacked(raw, file.path), _CHUNK), sys.maxsize
+        else:
+            yield raw, file.size
+
+
+def check_readable(file: LogFile) -> None:
+    with _opened(file):
+        pass
+
+
+def longest_line(limits: Limits) -> int:
+    return int(min(limits.max_line_mb * 1e6, sys.maxsize // 2))
+
+
+def _too_long(file: LogFile, limits: Limits) -> LimitExceeded:
+    return LimitExceeded(
+        f"{file.path} has a record longer than {limits.max_line_mb:g} MB",
+        hint="Raise `limits.max_line_mb` to read it.",
+    )
+
+
+def lines(file: LogFile, limits: Limits) -> Iterator[bytes]:
+    """Split on LF alone: strings hold raw U+2028 and U+0085."""
+    longest = longest_line(limits)
+    with _opened(file) as (stream, left):
+        readline = stream.readline
+        while line := readline(left if left <= longest else longest + 1):
+            if len(line) > longest and not line.endswith(b"\n"):
+                raise _too_long(file, limits)
+            left -= len(line)
+            yield line
+
+
+def whole(file: LogFile, limits: Limits) -> bytes:
+    """All of a file that is one record."""
+    data = bytearray()
+    for chunk in chunks(file):
+        data += chunk
+        if len(data) > longest_line(limits):
+            raise _too_long(file, limits)
+    return bytes(data)
+
+
+def chunks(file: LogFile) -> Iterator[bytes]:
+    """The bytes, as far as they can be unpacked."""
+    with suppress(BrokenArchive), _opened(file) as (stream, left):
+        while chunk := stream.read1(min(left, _CHUNK)):
+            left -= len(chunk)
+            yield chunk
+
+
+def mentions(file: LogFile, word: bytes) -> bool:
+    seam = b""
+    for chunk in chunks(file):
+        if word in chunk or word in seam + chunk[: len(word)]:
+            return True
+        seam = (seam + chunk[-len(word) :])[-len(word) :]
+    return False
+
+
+def last_lines(file: LogFile, most: int) -> Iterator[bytes]:
+    """The whole lines within the last `most` bytes, last first. A compressed log gives none."""
+    with _opened(file) as (stream, end):
+        if end != file.size:
+            return
+        floor, step, partial = max(0, end - most), 1 << 14, b""
+        while end > floor:
+            start = max(floor, end - step)
+            partial, *complete = (os.pread(stream.fileno(), end - start, start) + partial).split(b"\n")
+            yield from reversed(complete)
+            end, step = start, step * 4
+        if floor == 0:
+            yield partial
