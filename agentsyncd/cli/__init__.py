@@ -17,7 +17,7 @@ from agentsyncd.errors import AgentSyncError, describe
 SECTIONS = {
     "Run": {
         "run": "running",
-        "sync": "running",
+        "sync": "sync",
         "service": "service",
         "pause": "running",
         "resume": "running",
@@ -36,7 +36,7 @@ SECTIONS = {
         "reject": "decide",
         "retry": "decide",
         "submit": "submit",
-        "withdraw": "decide",
+        "withdraw": "withdraw",
     },
     "Set up": {"login": "login", "logout": "login", "config": "config", "completion": "completion"},
     "Data": {"detect": "parse", "parse": "parse", "schema": "parse", "export": "export", "server": "server"},

@@ -1,0 +1,1 @@
+"""The resident process: it watches, keeps time and starts workers, and never holds transcript text."""

@@ -1,4 +1,4 @@
-"""The SQLite connection: its lock, its transactions, its migrations, and starting again when it is damaged."""
+"""The SQLite connection: its lock, transactions and migrations, and starting again when it is damaged."""
 
 from __future__ import annotations
 

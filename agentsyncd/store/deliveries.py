@@ -23,9 +23,11 @@ class Deliveries(Table[DeliveryRow]):
         found = self._first("WHERE session = ? AND destination = ?", session, destination)
         return found or DeliveryRow(session=session, destination=destination)
 
-    def with_cause(self, cause: Cause, limit: int = -1) -> list[DeliveryRow]:
-        clauses = "JOIN destinations d ON d.id = t.destination WHERE cause = ? AND d.configured LIMIT ?"
-        return self._where(clauses, cause, limit)
+    def with_cause(self, cause: Cause, destination: int, limit: int = -1) -> list[DeliveryRow]:
+        return self._where("WHERE cause = ? AND destination = ? LIMIT ?", cause, destination, limit)
+
+    def approved(self, destination: int) -> list[DeliveryRow]:
+        return self._where("WHERE state = 'approved' AND destination = ?", destination)
 
     def next_due(
         self, destination: int, now: float, *, failed_before: float | None = None
@@ -40,6 +42,11 @@ class Deliveries(Table[DeliveryRow]):
         sql = f"SELECT min(t.retry_at) FROM deliveries t {_SENDABLE}"
         return self._database.value(sql, destination)  # type: ignore[no-any-return]
 
+    def last_failure(self, destination: int) -> str | None:
+        """The reason of the approved delivery whose upload failed last."""
+        clauses = "WHERE state = 'approved' AND destination = ? AND attempts > 0 ORDER BY failed_at DESC"
+        return (delivery := self._first(clauses, destination)) and delivery.reason
+
     def end_waiting(self) -> None:
         sql = "UPDATE deliveries SET retry_at = 0, failed_at = 0 WHERE state = 'approved' AND failed_at > 0"
         self._database.execute(sql)
@@ -47,9 +54,6 @@ class Deliveries(Table[DeliveryRow]):
     def reopen(self, session: int, destination: int | None = None) -> None:
         """Have it judged again. Until then it counts as queued, and is not sent."""
         with self._database.write():
-            self._database.execute(
-                "UPDATE deliveries SET signature = NULL WHERE session = ? AND destination = coalesce(?, destination)",
-                session,
-                destination,
-            )
+            sql = "UPDATE deliveries SET signature = NULL WHERE session = ? AND coalesce(destination = ?, 1)"
+            self._database.execute(sql, session, destination)
             self._database.execute("UPDATE sessions SET pending = 1, retry_at = 0 WHERE id = ?", session)

@@ -77,6 +77,10 @@ class Destinations(Table[DestinationRow]):
                 file.write(msgspec.json.encode(times))
         return times[key]
 
+    def end_waiting_for_attention(self) -> None:
+        """After a new key or a restart, either of which may have been the fix."""
+        self._database.execute("UPDATE destinations SET retry_at = 0 WHERE needs_attention")
+
     def end_waiting(self, destination: int | None = None) -> None:
         sql = "UPDATE destinations SET retry_at = 0 WHERE retry_at > 0 AND id = coalesce(?, id)"
         self._database.execute(sql, destination)

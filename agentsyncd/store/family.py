@@ -22,7 +22,7 @@ class Family:
         hashes = json.dumps(sorted(_hash(agent, record_id) for record_id in record_ids))
         with self._database.write():
             owners = self._database.rows(
-                "SELECT DISTINCT session FROM json_each(?) JOIN record_ids ON hash = value WHERE session != ?",
+                "SELECT DISTINCT session FROM json_each(?) JOIN record_ids ON hash = value AND session != ?",
                 hashes,
                 session,
             )

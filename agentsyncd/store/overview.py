@@ -81,8 +81,8 @@ class Overview:
 
     def _entries(self, conditions: str, *arguments: object) -> list[Entry]:
         rows = self._database.rows(
-            f"""SELECT s.id, d.id, s.session_id, s.agent, d.name, v.title, nullif(v.revision, 0), v.sent_revision,
-                {_STATE}, v.cause, {_REASON}, s.written_at
+            f"""SELECT s.id, d.id, s.session_id, s.agent, d.name, v.title, nullif(v.revision, 0),
+                v.sent_revision, {_STATE}, v.cause, {_REASON}, s.written_at
             {_FROM} {conditions} ORDER BY s.written_at DESC, s.id, d.id""",
             *arguments,
         )

@@ -85,10 +85,9 @@ class Payloads(Table[PayloadRow]):
     def building(self) -> AbstractContextManager[int]:
         return locked(self._home.lock("spool"), shared=True)
 
-    def unsent_bytes(self) -> int:
-        sql = f"""SELECT total(file_size) FROM payloads t WHERE file IS NOT NULL AND {_WANTED}
-            AND destination IN (SELECT id FROM destinations WHERE configured AND name != 'archive')"""
-        return int(self._database.value(sql))
+    def unsent_bytes(self, destination: int) -> int:
+        sql = f"SELECT total(file_size) FROM payloads t WHERE file NOTNULL AND destination = ? AND {_WANTED}"
+        return int(self._database.value(sql, destination))
 
     def evict(self, keep_bytes: float) -> None:
         """Keep the newest of the files that nothing waits for: sent, skipped and rejected ones."""

@@ -99,7 +99,7 @@ CREATE TABLE deliveries (
     UNIQUE (session, destination)
 );
 CREATE INDEX deliveries_approved ON deliveries (destination, attempts, written_at DESC) WHERE state = 'approved';
-CREATE INDEX deliveries_waiting ON deliveries (cause);
+CREATE INDEX deliveries_by_cause ON deliveries (cause, destination);
 
 CREATE TABLE payloads (
     id INTEGER PRIMARY KEY,

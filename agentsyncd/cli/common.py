@@ -1,0 +1,71 @@
+"""What most commands start with: the config, the store, and the deliveries that the user means."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import click
+
+from agentsyncd.config.home import Home
+from agentsyncd.config.model import ARCHIVE, Config
+from agentsyncd.errors import UsageError
+from agentsyncd.store import Store
+from agentsyncd.store.overview import Entry
+from agentsyncd.store.records import DestinationRow
+from agentsyncd.sync.configuration import Configuration, read_configuration
+from agentsyncd.sync.ids import pick
+
+to_option = click.option("--to", metavar="NAME", help="Only this destination.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@dataclass(frozen=True)
+class App:
+    home: Home
+    configuration: Configuration
+    store: Store
+
+    @property
+    def config(self) -> Config:
+        return self.configuration.config
+
+    def destination(self, name: str) -> DestinationRow:
+        """By name, a configured destination, or else the last one that had it."""
+        rows = self.store.destinations.all()
+        if row := next((row for row in rows if row.name == name), None):
+            return row
+        if name in self.config.destinations:
+            raise UsageError(f"Nothing has been prepared for {name} yet", hint="Run `agentsyncd sync`.")
+        names = dict.fromkeys([*self.config.destinations, *(row.name for row in rows if row.one_off)])
+        raise UsageError(f"There is no destination {name!r}", hint=f"Use one of: {', '.join(names)}.")
+
+    def session_of(self, given: str) -> int:
+        return pick(given, self.store.sessions.ids())
+
+    def entries(self, given: str | None = None, to: str | None = None) -> list[Entry]:
+        """The deliveries of the session whose id begins so, or of all; to one destination, or to all."""
+        return self.store.overview.entries(
+            session=None if given is None else self.session_of(given),
+            destination=None if to is None else self.destination(to).id,
+        )
+
+    def preferred_destination(self, to: str | None) -> DestinationRow:
+        """The one named; else the one other than the archive; else the archive."""
+        if to is not None:
+            return self.destination(to)
+        return self.destination(prefer(row.name for row in self.store.destinations.all() if row.configured))
+
+
+def prefer(names: Iterable[str]) -> str:
+    others = [name for name in names if name != ARCHIVE]
+    if len(others) > 1:
+        raise UsageError("There are several destinations", hint=f"Choose one with --to: {', '.join(others)}.")
+    return others[0] if others else ARCHIVE
+
+
+def open_app() -> App:
+    """Raises ConfigError. The store is closed when the command ends."""
+    home = Home.from_environment()
+    configuration = read_configuration(home)
+    return App(home, configuration, click.get_current_context().with_resource(Store(home)))

@@ -1,0 +1,95 @@
+"""`sync`."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from agentsyncd.cli.common import App, open_app
+from agentsyncd.cli.terminal import plural, say
+from agentsyncd.daemon.single_pass import sync_once
+from agentsyncd.store import Store
+from agentsyncd.store.records import State
+from agentsyncd.sync.health import delivery_problems
+
+_WORDS = {
+    State.ACTIVE: "not finished",
+    State.QUEUED: "queued",
+    State.HELD: "held",
+    State.APPROVED: "waiting to be sent",
+    State.SKIPPED: "skipped",
+    State.FAILED: "failed",
+}
+
+
+@click.command("sync")
+def sync_command() -> None:
+    """Make one pass over every finished session, then exit.
+
+    Each unsent delivery is tried once, whatever its back-off. Exits 1 if any has failed or is still unsent.
+    """
+    app = open_app()
+    sent: Counter[str] = Counter()
+
+    def hear(fields: dict[str, Any]) -> None:
+        if fields["event"] == "sent":
+            sent[fields["destination"]] += 1
+        elif fields["event"] == "crashed":
+            say(fields["reason"].capitalize())
+
+    with _progress(app.store) as on_poll:
+        sync_once(app.store, app.configuration, hear, on_poll)
+    sys.exit(int(not _summarize(app, sent)))
+
+
+@contextmanager
+def _progress(store: Store) -> Iterator[Callable[[], None]]:
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as progress:
+        task, most = progress.add_task("Scanning", total=None), 0
+
+        def on_poll() -> None:
+            nonlocal most
+            left = store.sessions.backlog(time.time())[0]
+            most = max(most, left)
+            description = "Preparing" if left else "Sending"
+            progress.update(task, description=description, total=most or None, completed=most - left)
+
+        yield on_poll
+
+
+def _summarize(app: App, sent: Counter[str]) -> bool:
+    """Returns whether all went well."""
+    store, paused = app.store, app.home.paused.exists()
+    tallies = store.overview.tallies()
+    rows = [row for row in store.destinations.all() if row.configured]
+    for row in rows:
+        counts = {tally.state: tally.count for tally in tallies if tally.destination == row.id}
+        others = [f"{count:,} {_WORDS[state]}" for state, count in counts.items() if state in _WORDS]
+        say(", ".join([f"{row.name}: {plural(sent[row.name], 'session')} sent", *others]))
+    if not tallies and rows:
+        say("No sessions found. `agentsyncd status` shows where it looked.")
+    if any(tally.state is State.HELD for tally in tallies):
+        say("Run `agentsyncd review` to decide on the held ones.")
+    if paused:
+        say("Sending is paused. Run `agentsyncd resume`.")
+    faults = [
+        each for topic in ("adapter/", "prepare/", "worker/") for each in store.notes.problems(topic).values()
+    ]
+    for problem in [*faults, *delivery_problems(store, tallies)]:
+        say(f"{problem.message.rstrip('.')}. {problem.hint or ''}".rstrip())
+    unsent = {State.FAILED} if paused else {State.FAILED, State.APPROVED}
+    configured = {row.id for row in rows}
+    return not faults and not any(each.state in unsent and each.destination in configured for each in tallies)

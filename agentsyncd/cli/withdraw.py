@@ -1,0 +1,52 @@
+"""`withdraw`."""
+
+from __future__ import annotations
+
+import sys
+
+import click
+
+from agentsyncd.cli.common import App, open_app
+from agentsyncd.cli.terminal import complain, plural, say
+from agentsyncd.config.model import ARCHIVE
+from agentsyncd.errors import DeliveryError
+from agentsyncd.store.records import DestinationRow
+from agentsyncd.sync import decisions
+from agentsyncd.sync.withdraw import withdraw
+
+
+@click.command("withdraw")
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@click.option("--to", metavar="NAME", help="Only this destination. Without it, all but the archive.")
+def withdraw_command(ids: tuple[str, ...], to: str | None) -> None:
+    """Delete sessions from a destination, and never send them there again."""
+    app = open_app()
+    succeeded = True
+    for session in [app.store.sessions.get(app.session_of(given)) for given in ids]:
+        rows = _withdrawal_places(app, session.id, to)
+        if not rows:
+            complain(
+                f"{session.session_id} has no destination but the archive", "Add `--to archive` for that."
+            )
+            succeeded = False
+        for row in rows:
+            try:
+                count = withdraw(app.store, app.config, session, row)
+                say(f"Withdrew {session.session_id} from {row.name}: {plural(count, 'revision')} deleted.")
+            except DeliveryError as error:
+                hint = f"{error.hint or 'Run this again later.'} It will not be sent there again."
+                complain(f"{session.session_id} was not deleted from {row.name}. {error.message}", hint)
+                succeeded = False
+    decisions.pass_on_to_relatives(app.store, app.config)
+    sys.exit(int(not succeeded))
+
+
+def _withdrawal_places(app: App, session: int, to: str | None) -> list[DestinationRow]:
+    """Former destinations count too, if the session went there."""
+    name = to and app.destination(to).name
+    return [
+        row
+        for row in app.store.destinations.all()
+        if (row.name == name if name else row.name != ARCHIVE)
+        and (row.configured or any(each.attempted for each in app.store.payloads.of(session, row.id)))
+    ]

@@ -1,0 +1,40 @@
+"""One daemon at a time, and how to tell whether it runs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from agentsyncd.config.home import Home
+from agentsyncd.errors import AgentSyncError
+from agentsyncd.files import locked
+
+
+@contextmanager
+def sole_instance(home: Home) -> Iterator[None]:
+    with ExitStack() as stack:
+        # Askers take the daemon's lock for a moment, under this one, and must not be mistaken for a daemon.
+        with locked(home.lock("asking")):
+            try:
+                descriptor = stack.enter_context(locked(home.lock("daemon"), wait=False))
+            except BlockingIOError:
+                raise AgentSyncError(
+                    f"agentsyncd is already running for {home.path} (pid {_recorded_pid(home)})",
+                    hint="See `agentsyncd status`, or stop that one first.",
+                ) from None
+            os.pwrite(descriptor, f"{os.getpid():<20}\n".encode(), 0)
+        yield
+
+
+def running_pid(home: Home) -> int | None:
+    with locked(home.lock("asking")):
+        try:
+            with locked(home.lock("daemon"), wait=False):
+                return None
+        except BlockingIOError:
+            return _recorded_pid(home)
+
+
+def _recorded_pid(home: Home) -> int:
+    return int(home.lock("daemon").read_bytes().strip() or 0)

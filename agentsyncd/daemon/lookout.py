@@ -1,0 +1,105 @@
+"""When to look at the logs, and at how many: events say where, timers say when, and neither may cost much."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from agentsyncd.adapters.registry import context_for, installed
+from agentsyncd.config.model import Config
+from agentsyncd.daemon.alarms import Alarms
+from agentsyncd.daemon.watcher import Watcher
+from agentsyncd.store import Store
+from agentsyncd.store.records import Problem
+from agentsyncd.sync.scan import Scanner
+
+HINT_SECONDS = 0.5
+"""A burst of writes is looked into no more often than this."""
+REST_FACTOR = 50
+"""After a look, events start no other until this many times its cost has passed: 2% of a core at most."""
+UNWATCHED_SCAN_SECONDS = 10
+
+
+class Lookout:
+    def __init__(self, alarms: Alarms, on_problems: Callable[[list[Problem]], None]) -> None:
+        self._alarms = alarms
+        self._on_problems = on_problems
+        self._watcher = Watcher(lambda: alarms.ring("event"))
+        self._hints_rest = _Rest(HINT_SECONDS)
+        self._scan_rest = _Rest(HINT_SECONDS)
+
+    def use(self, store: Store, config: Config) -> None:
+        """Call it before the first look, and whenever either has changed."""
+        self._store = store
+        self._config = config
+        self._scanner = Scanner(store, config)
+        self._folders: dict[str, list[str]] = {}
+        for adapter in installed().enabled(config):
+            with suppress(Exception):  # The scan meets the same fault, and reports it.
+                folders = adapter.watch_folders(context_for(adapter.id, config, brief=True))
+                self._folders[adapter.id] = [str(folder) for folder in folders]
+        self._watch_problems: dict[str, Problem] | None = None
+        self._settle_at: float | None = None
+        self._wants_scan = True
+        self._scan_rest.end()
+
+    def stop(self) -> None:
+        self._watcher.stop()
+
+    def look(self, words: set[str], now: float, *, store_changed: bool) -> bool:
+        """Returns whether a session may have finished."""
+        self._watcher.arm(self._folders, now)
+        if (problems := self._watcher.problems()) != self._watch_problems or "jump" in words:
+            self._on_problems(self._store.notes.set_problems("watch", problems))
+            self._watch_problems = problems
+            self._alarms.every(
+                "rescan", min(self._config.rescan_seconds, UNWATCHED_SCAN_SECONDS if problems else 1e9)
+            )
+        looked = self._follow_hints(now)
+        if words & {"rescan", "jump"} or (self._wants_scan and self._scan_rest.is_over()):
+            with self._scan_rest:
+                self._on_problems(self._scanner.scan(now))
+            self._wants_scan, looked = False, True
+        if is_due := looked or store_changed or now >= (self._settle_at or float("inf")):
+            self._settle_at = self._scanner.settle(now)
+        self._alarms.at("settle", self._settle_at)
+        return is_due
+
+    def _follow_hints(self, now: float) -> bool:
+        if not self._hints_rest.is_over():
+            if self._watcher.has_hints():
+                self._alarms.at("event", round(now + self._hints_rest.remaining(), 1) + 0.1)
+            return False
+        hints = self._watcher.take()
+        self._wants_scan |= hints.rescan
+        if hints.paths:
+            with self._hints_rest:
+                for agent, paths in hints.paths.items():
+                    self._wants_scan |= not self._scanner.notice(installed().adapters[agent], paths, now)
+        return bool(hints.paths)
+
+
+class _Rest:
+    """Times a piece of work, and says when it has been long enough to do it again."""
+
+    def __init__(self, shortest: float) -> None:
+        self._shortest = shortest
+        self._until = 0.0
+        self._cpu = 0.0
+
+    def __enter__(self) -> None:
+        self._cpu = time.thread_time()
+
+    def __exit__(self, *_: object) -> None:
+        cost = time.thread_time() - self._cpu
+        self._until = time.monotonic() + min(max(self._shortest, cost * REST_FACTOR), 10)
+
+    def remaining(self) -> float:
+        return self._until - time.monotonic()
+
+    def is_over(self) -> bool:
+        return self.remaining() <= 0
+
+    def end(self) -> None:
+        self._until = 0.0

@@ -1,0 +1,147 @@
+"""The facts behind `status`, gathered without the daemon's help, so that they are there when it is down."""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from agentsyncd.adapters.registry import context_for, installed, is_enabled
+from agentsyncd.config.home import Home
+from agentsyncd.config.model import Config, DestinationConfig
+from agentsyncd.daemon.instance import running_pid
+from agentsyncd.errors import ConfigError
+from agentsyncd.store import Store
+from agentsyncd.store.overview import Tally
+from agentsyncd.store.records import DestinationRow, Problem, State
+from agentsyncd.sync.configuration import read_configuration_quickly
+from agentsyncd.sync.health import broken_adapters, delivery_problems, state_problems
+from agentsyncd.transcript import iso_time
+
+_DAEMONS_OWN = ("config/", "watch/")
+
+
+class DaemonStatus(Struct, rename="camel"):
+    running: bool
+    pid: int | None
+    paused: bool
+    last_scan_at: str | None = None
+    oldest_unsent_at: str | None = None
+
+
+class Root(Struct):
+    path: str
+    exists: bool
+
+
+class SourceStatus(Struct):
+    agent: str
+    enabled: bool
+    roots: list[Root]
+    sessions: int
+
+
+class DestinationStatus(Struct, rename="camel"):
+    name: str
+    url: str
+    profile: str | None
+    approve: str | None
+    counts: dict[str, int]
+    needs_attention: bool
+
+
+class Status(Struct):
+    daemon: DaemonStatus
+    counts: dict[str, int]
+    sources: list[SourceStatus] = []
+    destinations: list[DestinationStatus] = []
+    problems: list[Problem] = []
+
+
+def gather_status(home: Home, now: float) -> tuple[Status, ConfigError | None]:
+    """The config's fault is returned too, if no daemon carries on under the last good one."""
+    home.create()
+    pid = running_pid(home)
+    status = Status(DaemonStatus(pid is not None, pid, home.paused.exists()), _counts([]))
+    config = fault = None
+    try:
+        config = read_configuration_quickly(home).config
+    except ConfigError as error:
+        fault = error
+    noted: dict[str, Problem] = {}
+    try:
+        with Store(home) as store:
+            noted = {k: v for k, v in store.notes.problems().items() if pid or not k.startswith(_DAEMONS_OWN)}
+            _add_stored(status, store, config, now)
+    except sqlite3.Error as error:
+        hint = "Free some disk space, or run `agentsyncd doctor`."
+        status.problems.append(Problem(f"The state database cannot be read: {error}", hint))
+    if fault and "config/" not in noted:
+        noted["config/"] = Problem(fault.message, fault.hint)
+    status.problems[:0] = dict.fromkeys([*noted.values(), *broken_adapters().values()])
+    return status, None if pid else fault
+
+
+def _add_stored(status: Status, store: Store, config: Config | None, now: float) -> None:
+    tallies = store.overview.tallies()
+    unsent = [tally.oldest for tally in tallies if tally.state in (State.QUEUED, State.APPROVED)]
+    scanned_at = store.notes.time("scanned_at")
+    status.daemon.last_scan_at = iso_time(scanned_at) if scanned_at else None
+    status.daemon.oldest_unsent_at = iso_time(min(unsent)) if unsent else None
+    status.counts = _counts(tallies)
+    if config:
+        status.sources = list(_sources(config, store.overview.sessions_by_agent()))
+        status.destinations = [
+            _destination(store.destinations.find(each), each, tallies)
+            for each in config.destinations.values()
+        ]
+        status.problems += _root_problems(config, status.sources)
+        if status.daemon.running and scanned_at and now - scanned_at > 2 * config.rescan_seconds + 60:
+            message = "The daemon is running, but has not scanned the logs for a long time"
+            status.problems.append(Problem(message, "Run `agentsyncd service restart`."))
+    else:
+        status.destinations = [_destination(r, r, tallies) for r in store.destinations.all() if r.configured]
+    status.problems += [*state_problems(store, now), *delivery_problems(store, tallies)]
+
+
+def _counts(tallies: list[Tally]) -> dict[str, int]:
+    return {state.value: sum(tally.count for tally in tallies if tally.state is state) for state in State}
+
+
+def _destination(
+    row: DestinationRow | None, settings: DestinationConfig | DestinationRow, tallies: list[Tally]
+) -> DestinationStatus:
+    known = settings if isinstance(settings, DestinationConfig) else None
+    return DestinationStatus(
+        name=settings.name,
+        url=settings.url,
+        profile=known.profile.name if known else None,
+        approve=known.approve if known else None,
+        counts=_counts([tally for tally in tallies if row and tally.destination == row.id]),
+        needs_attention=bool(row and row.needs_attention),
+    )
+
+
+def _sources(config: Config, sessions: dict[str, int]) -> Iterator[SourceStatus]:
+    for agent, adapter in installed().adapters.items():
+        try:
+            roots = [
+                Root(str(root), os.path.isdir(root)) for root in adapter.roots(context_for(agent, config))
+            ]
+        except Exception:
+            roots = []  # The scan meets the same fault, and reports it.
+        yield SourceStatus(agent, is_enabled(agent, config), roots, sessions.get(agent, 0))
+
+
+def _root_problems(config: Config, sources: list[SourceStatus]) -> Iterator[Problem]:
+    """A default root that is missing is no problem: that agent is just not in use."""
+    for source in sources:
+        is_chosen = source.agent in config.sources and config.sources[source.agent].roots
+        for root in source.roots if source.enabled else ():
+            if not root.exists and is_chosen:
+                hint = f"It is picked up when it appears; or mend sources.{source.agent}.roots."
+                yield Problem(f"The log folder {root.path} is missing", hint)
+            elif root.exists and not os.access(root.path, os.R_OK | os.X_OK):
+                yield Problem(f"The log folder {root.path} cannot be read", "Mend its permissions.")

@@ -1,0 +1,97 @@
+"""What each step of the pipeline is given: the store, the config, and the destinations as they stand."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from agentsyncd import __version__
+from agentsyncd.adapters.registry import installed
+from agentsyncd.config import text
+from agentsyncd.config.credentials import key_for
+from agentsyncd.config.model import Config, DestinationConfig
+from agentsyncd.config.profiles import Profile
+from agentsyncd.privacy.version import rules_version
+from agentsyncd.store import Store
+from agentsyncd.store.records import DeliveryRow, SessionRow
+from agentsyncd.sync.configuration import Configuration
+
+Report = Callable[[dict[str, Any]], None]
+"""Hears of each outcome, as the fields of one log line."""
+
+
+def digest_of(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A destination under the config in force."""
+
+    id: int
+    config: DestinationConfig
+    first_seen: float
+    basis: str | None
+    chosen: bool = False
+    """Named by hand, to `submit`."""
+
+
+@dataclass(frozen=True)
+class Context:
+    store: Store
+    config: Config
+    stamp: str
+    salt: bytes
+    targets: tuple[Target, ...]
+    clock: Callable[[], float] = time.time
+    report: Report = lambda _: None
+
+    def is_current(self) -> bool:
+        """False once the config file has been edited, or another process has put another config in force."""
+        if text.stamp(self.store.home.config) != self.stamp or self.store.is_replaced():
+            return False
+        bases = {row.id: row.basis for row in self.store.destinations.all()}
+        return all(bases[target.id] == target.basis for target in self.targets)
+
+    def with_own_store(self) -> Context:
+        """For another thread."""
+        return replace(self, store=Store(self.store.home))
+
+    def api_key(self, target: Target) -> str | None:
+        return key_for(self.store.home, self.config, target.config, chosen=target.chosen)
+
+    def profile_for(self, target: Target, delivery: DeliveryRow) -> Profile:
+        return self.config.profiles.get(delivery.profile or "", target.config.profile)
+
+    def tell(
+        self, session: SessionRow, target: Target, delivery: DeliveryRow, event: str | None = None
+    ) -> None:
+        self.report(
+            {
+                "event": event or delivery.state.value,
+                "session": session.session_id,
+                "agent": session.agent,
+                "destination": target.config.name,
+                "revision": delivery.revision,
+                "reason": delivery.reason,
+            }
+        )
+
+
+def put_in_force(store: Store, configuration: Configuration, now: float) -> Context:
+    """Register the destinations, and queue for judging all that was judged under another config or release."""
+    config = configuration.config
+    enabled = sorted((adapter.id, adapter.version) for adapter in installed().enabled(config))
+    shared = (config.rules, config.limits, enabled, __version__, rules_version())
+    targets = []
+    with store.write():
+        for name, row in store.destinations.register(config.destinations.values(), now).items():
+            basis = digest_of(config.destinations[name], *shared)
+            if row.basis != basis:
+                store.destinations.update(row, basis=basis, retry_at=0)
+                store.sessions.mark_all_pending()
+            targets.append(Target(row.id, config.destinations[name], row.first_seen, basis))
+    return Context(store, config, configuration.stamp, store.home.salt(), tuple(targets))

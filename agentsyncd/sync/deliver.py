@@ -1,0 +1,150 @@
+"""Sending approved payloads to one destination, with a last check of each just before it goes."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+
+from agentsyncd.destinations import Copy, Destination, open_destination
+from agentsyncd.errors import (
+    AgentSyncError,
+    ConfigError,
+    DeliveryError,
+    NeedsAttention,
+    RevisionTaken,
+)
+from agentsyncd.files import locked
+from agentsyncd.privacy.payload import Payload
+from agentsyncd.store import Store
+from agentsyncd.store.records import DeliveryRow, PayloadRow
+from agentsyncd.sync import opt_out
+from agentsyncd.sync.context import Context, Target
+from agentsyncd.sync.kin import follow_kin, peek_at_unread
+from agentsyncd.sync.ledger import Ledger
+from agentsyncd.sync.scan import Scanner, is_unchanged
+from agentsyncd.sync.schedule import next_due
+from agentsyncd.sync.survey import contains_all
+
+
+def upload_lock(store: Store, destination: int) -> AbstractContextManager[int]:
+    """Held for each upload or withdrawal, so that two processes never act on one destination at once."""
+    return locked(store.home.lock(f"destination-{destination}"))
+
+
+def copy_of(payload: PayloadRow, agent: str) -> Copy:
+    return Copy(
+        agent=agent,
+        session_id=payload.public_id,
+        revision=payload.revision,
+        transcript_id=payload.stamp.transcript_id,
+    )
+
+
+class Courier:
+    def __init__(self, ctx: Context, target: Target, since: float | None = None) -> None:
+        """`since` is the start of a single pass, in which nothing is tried twice."""
+        self._ctx = ctx
+        self._store = ctx.store
+        self._target = target
+        self._since = since
+        self._ledger = Ledger(ctx, target, single_pass=since is not None)
+        self._destination: Destination | None = None
+        self._key: str | None = None
+
+    def close(self) -> None:
+        if self._destination:
+            self._destination.close()
+            self._destination = None
+
+    def send_next(self) -> bool:
+        """Deal with one delivery. False if none is due."""
+        with upload_lock(self._store, self._target.id):
+            if not self._ctx.is_current():
+                return False
+            delivery = next_due(self._store, self._target.id, self._ctx.clock(), self._since)
+            if delivery and self._still_allowed(delivery):
+                self.send(delivery)
+            return delivery is not None
+
+    def _still_allowed(self, delivery: DeliveryRow) -> bool:
+        """If not, the delivery is no longer due."""
+        ctx, store = self._ctx, self._store
+        session = store.sessions.get(delivery.session)
+        if not session.gone and not is_unchanged(session):
+            Scanner(store, ctx.config).refresh(session, ctx.clock())
+            return False
+        if opt_out.marked(opt_out.directories_of(session.facts)):
+            opt_out.opt_out(store, session, opt_out.BY_MARKER)
+            return False
+        if delivery.approved_sha256:
+            return True
+        peek_at_unread(store, ctx.config)
+        if (followed := follow_kin(store, ctx.config, delivery)) == delivery:
+            return True
+        with store.write():
+            if store.deliveries.get(delivery.id) == delivery:
+                ctx.tell(session, self._target, store.deliveries.save(followed))
+        return False
+
+    def send(self, delivery: DeliveryRow) -> AgentSyncError | None:
+        """One attempt, with the upload lock held. The outcome is recorded; a failure is returned too."""
+        store = self._store
+        session = store.sessions.get(delivery.session)
+        rows = store.payloads.of(delivery.session, delivery.destination)
+        if not (row := next((each for each in rows if each.owed or each.id == delivery.payload), None)):
+            store.deliveries.reopen(delivery.session, delivery.destination)
+            return None
+        payload = store.payloads.sendable(row, session.agent)
+        if not (payload and payload.is_intact()):
+            with store.write():
+                store.payloads.drop_file(row)
+                store.deliveries.reopen(delivery.session, delivery.destination)
+            return None
+        try:
+            destination = self._open()
+            self._make_way(destination, row, payload)
+            with store.write():
+                if store.deliveries.get(delivery.id) != delivery:
+                    return None
+                store.payloads.update(row, attempted=True)
+            destination.send(payload)
+            replaced = self._remove_replaced(destination, row, rows, session.agent)
+        except DeliveryError as error:
+            self._ledger.record_failure(session, delivery, row, error)
+            return error
+        self._ledger.record_success(session, delivery, row, replaced)
+        return None
+
+    def _open(self) -> Destination:
+        try:
+            key = self._ctx.api_key(self._target)
+        except ConfigError as error:
+            raise NeedsAttention(error.message, hint=error.hint) from None
+        if self._destination is None or key != self._key:
+            self.close()
+            timeout = self._ctx.config.upload_timeout_seconds
+            self._destination, self._key = (
+                open_destination(self._target.config, key=key, timeout=timeout),
+                key,
+            )
+        return self._destination
+
+    def _make_way(self, destination: Destination, row: PayloadRow, payload: Payload) -> None:
+        if row.attempted:
+            destination.sweep()
+        elif max(destination.revisions(payload.agent, payload.session_id), default=0) >= row.revision:
+            raise RevisionTaken(f"{self._target.config.name} already holds revision {row.revision} or later")
+
+    def _remove_replaced(
+        self, destination: Destination, row: PayloadRow, rows: list[PayloadRow], agent: str
+    ) -> list[PayloadRow]:
+        """In a folder, an earlier revision goes if this one has the same profile and all of its events."""
+        if self._target.config.kind != "folder":
+            return []
+        replaced = []
+        for old in rows:
+            if old.attempted and old.revision < row.revision and old.profile_digest == row.profile_digest:
+                earlier = self._store.payloads.event_hashes(old)
+                if earlier and contains_all(self._store.payloads.event_hashes(row) or b"", earlier):
+                    destination.delete(copy_of(old, agent))
+                    replaced.append(old)
+        return replaced

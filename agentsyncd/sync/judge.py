@@ -1,0 +1,131 @@
+"""From a session's facts and a delivery's past to the delivery's next state. Writes nothing."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from agentsyncd.adapters.registry import is_enabled
+from agentsyncd.config.model import ARCHIVE
+from agentsyncd.policy.decide import decide
+from agentsyncd.policy.facts import Cause, Decision, Facts, History
+from agentsyncd.store.records import GONE, DeliveryRow, PayloadRow, SessionRow, State
+from agentsyncd.sync.context import Context, Target, digest_of
+from agentsyncd.sync.kin import follow_kin
+
+APPROVED_BY_YOU = "approved by you"
+AFTER_A_REJECTION = "you rejected an earlier revision"
+AFTER_A_RULE = "a rule that skipped it no longer applies"
+AFTER_LOST_STATE = "the state database was lost, and with it any earlier decision on this session"
+
+
+def moved(delivery: DeliveryRow, state: State, cause: Cause, reason: str) -> DeliveryRow:
+    return replace(delivery, state=state, cause=cause, reason=reason)
+
+
+def advance(ctx: Context, session: SessionRow, target: Target, delivery: DeliveryRow) -> DeliveryRow:
+    """Start the next revision if the session's events are no longer those of the delivery's."""
+    if not delivery.id and _predates_lost_state(ctx, session, target):
+        delivery = replace(delivery, caution=AFTER_LOST_STATE)
+    is_read = session.read_signature == session.signature
+    if (
+        not (is_read and session.facts and session.facts.has_conversation)
+        or session.digest == delivery.digest
+    ):
+        return delivery
+    if delivery.state is State.WITHDRAWN or (delivery.state is State.REJECTED and delivery.digest is None):
+        return replace(delivery, digest=session.digest, revision=delivery.revision + 1)
+    return replace(
+        moved(delivery, State.QUEUED, Cause.POLICY, ""),
+        digest=session.digest,
+        revision=delivery.revision + 1,
+        payload=None,
+        profile=None,
+        approved_sha256=None,
+        attempts=0,
+    )
+
+
+def _predates_lost_state(ctx: Context, session: SessionRow, target: Target) -> bool:
+    rebuilt_at = ctx.store.notes.time("rebuilt_at")
+    started_at = session.facts.started_at if session.facts else 0
+    return bool(
+        rebuilt_at and target.config.name != ARCHIVE and min(started_at, session.written_at) < rebuilt_at
+    )
+
+
+def without_payload(
+    ctx: Context, session: SessionRow, target: Target, delivery: DeliveryRow, payload: PayloadRow | None
+) -> DeliveryRow | None:
+    """The outcome, if it takes no new payload to reach it."""
+    if delivery.state is State.WITHDRAWN:
+        return delivery
+    if session.opt_out:
+        return moved(delivery, State.SKIPPED, Cause.OPT_OUT, session.opt_out)
+    if delivery.state is State.REJECTED:
+        return delivery
+    if session.fault and not session.gone:
+        return moved(delivery, State.FAILED, Cause.UNREADABLE, session.fault)
+    if payload and payload.sent_at:
+        return moved(delivery, State.SENT, Cause.POLICY, _sent_reason(session))
+    if not is_enabled(session.agent, ctx.config):
+        return moved(delivery, State.SKIPPED, Cause.POLICY, f"the source {session.agent} is disabled")
+    decision = _decide(ctx, session, target, delivery, ())
+    if decision.action == "skip":
+        caution = delivery.caution or (AFTER_A_RULE if decision.cause is Cause.RULE else None)
+        skipped = moved(delivery, State.SKIPPED, decision.cause, decision.reason)
+        return replace(skipped, caution=caution, approved_sha256=None)
+    if not can_be_built(session) and not (payload and payload.file):
+        return _lost(session, target, delivery)
+    return None
+
+
+def can_be_built(session: SessionRow) -> bool:
+    return not session.gone and bool(session.facts and session.facts.has_conversation)
+
+
+def _sent_reason(session: SessionRow) -> str:
+    if session.gone and session.signature.removesuffix(GONE) != session.read_signature:
+        return "delivered, but its log was deleted before the last write to it was read"
+    return "delivered"
+
+
+def _lost(session: SessionRow, target: Target, delivery: DeliveryRow) -> DeliveryRow:
+    if delivery.state is State.SKIPPED or (session.gone_at or float("inf")) <= target.first_seen:
+        return moved(delivery, State.SKIPPED, Cause.LOST, "its log is gone")
+    return moved(delivery, State.FAILED, Cause.LOST, "lost: its log was gone before it could be prepared")
+
+
+def with_payload(
+    ctx: Context, session: SessionRow, target: Target, delivery: DeliveryRow, payload: PayloadRow
+) -> DeliveryRow:
+    """For a delivery that `without_payload` left open."""
+    if payload.profile_digest != digest_of(ctx.profile_for(target, delivery)):
+        reason = f"its log is gone, and the profile has changed since it was prepared under {payload.profile}"
+        return replace(moved(delivery, State.HELD, Cause.POLICY, reason), approved_sha256=None)
+    if delivery.approved_sha256 == payload.sha256:
+        return moved(delivery, State.APPROVED, Cause.PERSON, APPROVED_BY_YOU)
+    if delivery.profile:  # Chosen by hand, so it is a person's to approve again.
+        delivery = replace(delivery, caution=delivery.caution or "it has changed since you submitted it")
+    delivery = replace(delivery, approved_sha256=None)
+    decision = _decide(ctx, session, target, delivery, payload.secrets)
+    if decision.action != "approve":
+        return moved(delivery, State.HELD, decision.cause, decision.reason)
+    allowed = replace(
+        moved(delivery, State.APPROVED, Cause.POLICY, decision.reason), own_reason=decision.reason
+    )
+    return follow_kin(ctx.store, ctx.config, allowed)
+
+
+def _decide(
+    ctx: Context, session: SessionRow, target: Target, delivery: DeliveryRow, secrets: tuple[str, ...]
+) -> Decision:
+    facts = session.facts or Facts(
+        has_conversation=session.size > 0, started_at=session.written_at, ended_at=session.written_at
+    )
+    # A person who has chosen these very bytes has answered what `backfill` asks.
+    backfill = target.config.backfill or target.chosen or delivery.approved_sha256 is not None
+    destination = replace(target.config, profile=ctx.profile_for(target, delivery), backfill=backfill)
+    history = History(
+        first_seen=target.first_seen, revision=delivery.revision, caution=delivery.caution, secrets=secrets
+    )
+    return decide(session.agent, facts, destination, ctx.config.rules, history)

@@ -1,0 +1,100 @@
+"""The first pass over one session's log, shared by all its destinations and made only when needed."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from agentsyncd.adapters.registry import context_for, installed
+from agentsyncd.errors import AgentSyncError
+from agentsyncd.policy.decide import watched_patterns
+from agentsyncd.store.records import SessionRow
+from agentsyncd.sync import opt_out
+from agentsyncd.sync.context import Context
+from agentsyncd.sync.facts import NamedPaths, gather
+from agentsyncd.sync.survey import Survey, survey
+from agentsyncd.transcript import Transcript
+
+_FOUND_BY_READING = ("read_signature", "digest", "facts", "unknown_types", "fault", "fault_key")
+UNKNOWN_TYPES_KEPT = 20
+
+
+class Reading:
+    def __init__(self, ctx: Context, session: SessionRow) -> None:
+        self._ctx = ctx
+        self.session = session
+        """As `read` leaves it; `record` saves it."""
+        self._survey: Survey | None = None
+
+    @cached_property
+    def transcript(self) -> Transcript:
+        agent = self.session.agent
+        if agent not in installed().adapters:
+            raise AgentSyncError(f"the adapter {agent} is not installed, or could not be loaded")
+        return installed().adapters[agent].parse(self.session.ref, context_for(agent, self._ctx.config))
+
+    def _patterns(self) -> set[str]:
+        return watched_patterns(self._ctx.config.rules, self._ctx.config.profiles.values())
+
+    def is_needed(self) -> bool:
+        """Whether the stored facts are out of date, or do not answer the rules in force."""
+        session = self.session
+        if not session.facts or session.read_signature != session.signature:
+            return True
+        return not self._patterns() <= session.facts.named.keys()
+
+    def read(self) -> Survey:
+        if self._survey:
+            return self._survey
+        session, named = self.session, NamedPaths(self._patterns())
+        self._survey = found = survey(self.transcript, self._ctx.salt, named)
+        facts = gather(
+            self.transcript, named, has_conversation=found.has_conversation, written_at=session.written_at
+        )
+        if session.facts and not facts.has_conversation:
+            facts = replace(
+                session.facts, has_conversation=False
+            )  # Emptied; its payloads are judged as before.
+        elif session.facts and facts.remotes is None:
+            facts = replace(facts, remotes=session.facts.remotes)  # The repository has been deleted since.
+        self.session = replace(
+            session,
+            read_signature=session.signature,
+            digest=found.digest,
+            facts=facts,
+            opt_out=session.opt_out or (opt_out.BY_MESSAGE if found.nosync else None),
+            unknown_types=_plain_names(self.transcript.provenance.unknown_types),
+        )
+        return found
+
+    def look_for_marker(self) -> None:
+        if not self.session.opt_out and opt_out.marked(opt_out.directories_of(self.session.facts)):
+            self.session = replace(self.session, opt_out=opt_out.BY_MARKER)
+
+    def record(self) -> SessionRow:
+        store, session = self._ctx.store, self.session
+        with store.write():
+            if self._survey:
+                provenance = self.transcript.provenance
+                store.family.add_ancestors(session.id, provenance.ancestors | self._declared_ancestors())
+                store.family.add_record_ids(session.id, session.agent, provenance.record_ids)
+                store.sessions.add_directories(session.id, opt_out.directories_of(session.facts))
+            current = store.sessions.get(session.id)
+            return store.sessions.update(
+                current,
+                **{field: getattr(session, field) for field in _FOUND_BY_READING},
+                opt_out=current.opt_out or session.opt_out,
+                peeked=current.peeked or bool(self._survey),
+            )
+
+    def _declared_ancestors(self) -> set[tuple[str, str]]:
+        declared = self.transcript.session
+        return {(self.session.agent, each) for each in (declared.parent_id, declared.forked_from_id) if each}
+
+
+def _plain_names(names: set[str]) -> tuple[str, ...]:
+    """Only what looks like a type's name: in a damaged log, any text may stand in that place."""
+    plain = sorted(name for name in names if re.fullmatch(r"[a-z_./:-]{1,60}", name, re.IGNORECASE))
+    return tuple(plain[:UNKNOWN_TYPES_KEPT])

@@ -1,0 +1,161 @@
+"""`submit`: one session, chosen by hand, through the same steps as any other. Until it is confirmed, nothing
+is queued and no decision is stored."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from agentsyncd.adapters import LogFile
+from agentsyncd.errors import AgentSyncError, describe
+from agentsyncd.policy.facts import Cause
+from agentsyncd.store.records import DeliveryRow, PayloadRow, SessionRow, State
+from agentsyncd.sync import judge, opt_out
+from agentsyncd.sync.context import Context, Target, digest_of
+from agentsyncd.sync.deliver import Courier, upload_lock
+from agentsyncd.sync.drafts import Draft, Drafter, enter
+from agentsyncd.sync.finding import Found
+from agentsyncd.sync.kin import follow_kin, peek_at_unread
+from agentsyncd.sync.reading import Reading
+from agentsyncd.sync.scan import Scanner
+
+
+class AlreadySent(AgentSyncError):
+    """The destination has these events under this profile."""
+
+
+@dataclass(frozen=True)
+class Submission:
+    """A payload that has been built for a person to look at."""
+
+    ctx: Context
+    target: Target
+    session: SessionRow
+    draft: Draft
+    warnings: tuple[str, ...]
+    """Why the daemon would not have sent it unasked, beyond the destination's `approve`."""
+    _delivery: DeliveryRow
+
+    def send(self) -> None:
+        """Approve these bytes and upload them. If that fails, a configured destination keeps them queued."""
+        store = self.ctx.store
+        if store.home.paused.exists():
+            raise AgentSyncError("Sending is paused", hint="Run `agentsyncd resume`, then submit it again.")
+        with upload_lock(store, self.target.id), closing(Courier(self.ctx, self.target)) as courier:
+            delivery = self._approve()
+            while not (error := courier.send(delivery)):  # More than once if an earlier revision is owed.
+                delivery = store.deliveries.get(delivery.id)
+                if delivery.state is State.SENT:
+                    return
+                if delivery.state is not State.APPROVED or delivery.signature is None:
+                    raise _changed()
+        raise error
+
+    def _approve(self) -> DeliveryRow:
+        ctx, store, session = self.ctx, self.ctx.store, self.session
+        with store.write():
+            stored = store.deliveries.find(session.id, self.target.id)
+            ours = self.draft.row
+            taken = any(
+                row.attempted and row.revision >= ours.revision and row.sha256 != ours.sha256
+                for row in store.payloads.of(session.id, self.target.id)
+            )
+            is_marked = store.sessions.get(session.id).opt_out or opt_out.marked(
+                opt_out.directories_of(session.facts)
+            )
+            if taken or is_marked or stored.state is State.WITHDRAWN or not ctx.is_current():
+                raise _changed()
+            delivery, payload = enter(
+                store,
+                self.draft,
+                stored,
+                replace(self._delivery, id=stored.id, sent_revision=stored.sent_revision),
+            )
+            return store.deliveries.save(
+                replace(
+                    judge.moved(delivery, State.APPROVED, Cause.PERSON, judge.APPROVED_BY_YOU),
+                    approved_sha256=payload.sha256,
+                    caution=None,
+                    signature=session.signature,
+                    basis=self.target.basis,
+                    written_at=session.written_at,
+                )
+            )
+
+
+def _changed() -> AgentSyncError:
+    return AgentSyncError(
+        "The session or the config changed meanwhile; nothing was sent", hint="Submit it again."
+    )
+
+
+@contextmanager
+def prepare_submission(
+    ctx: Context, target: Target, found: Found, profile: str | None
+) -> Iterator[Submission]:
+    """Raises AgentSyncError for a session that may not be sent. `target.chosen` must be set."""
+    store = ctx.store
+    reading = _read(ctx, found)
+    session, stored = reading.session, store.deliveries.find(reading.session.id, target.id)
+    delivery = replace(judge.advance(ctx, session, target, stored), profile=profile)
+    payload = store.payloads.get(delivery.payload) if delivery.payload else None
+    _refuse_if_barred(ctx, session, target, delivery, payload)
+    drafter = Drafter(ctx)
+    with store.payloads.building():
+        study = drafter.study(reading, [ctx.profile_for(target, delivery)])
+        draft = drafter.draft(reading, study, target, delivery)
+        try:
+            if not _only_grew(session):
+                raise _changed()
+            yield Submission(ctx, target, session, draft, _warnings(ctx, delivery), delivery)
+        finally:
+            if all(row.file != draft.row.file for row in store.payloads.of(session.id, target.id)):
+                draft.throw_away()
+
+
+def _read(ctx: Context, found: Found) -> Reading:
+    store, scanner = ctx.store, Scanner(ctx.store, ctx.config)
+    scanner.scan(ctx.clock())
+    if not (session := store.sessions.find(found.adapter.id, found.ref.id)) or session.gone:
+        raise AgentSyncError(f"The log of {found.ref.id} is gone", hint="`agentsyncd detect` lists the logs.")
+    reading = Reading(ctx, replace(session, fault=None, fault_key=None))
+    try:
+        reading.read()
+    except Exception as error:
+        raise AgentSyncError(f"{found.ref.path} could not be read: {describe(error)}") from None
+    reading.look_for_marker()
+    reading.record()
+    peek_at_unread(store, ctx.config)
+    return reading
+
+
+def _refuse_if_barred(
+    ctx: Context, session: SessionRow, target: Target, delivery: DeliveryRow, payload: PayloadRow | None
+) -> None:
+    name = target.config.name
+    if delivery.state is State.WITHDRAWN:
+        raise AgentSyncError(f"{session.session_id} was withdrawn from {name}, and is not sent there again")
+    # The destination's own scope binds too: `--profile` is no way around it.
+    for profile in {delivery.profile, None}:
+        undecided = replace(delivery, state=State.QUEUED, profile=profile)
+        if barred := judge.without_payload(ctx, session, target, undecided, None):
+            hint = "Change the config if it should be sent." if barred.cause is Cause.RULE else None
+            raise AgentSyncError(f"{session.session_id} is not sent: {barred.reason}", hint=hint)
+    if payload and payload.sent_at and payload.profile_digest == digest_of(ctx.profile_for(target, delivery)):
+        raise AlreadySent(f"{name} already has {session.session_id}, as revision {payload.revision}")
+
+
+def _warnings(ctx: Context, delivery: DeliveryRow) -> tuple[str, ...]:
+    followed = follow_kin(ctx.store, ctx.config, delivery)
+    return tuple(filter(None, [delivery.caution, followed.reason if followed.cause is Cause.KIN else None]))
+
+
+def _only_grew(session: SessionRow) -> bool:
+    """A session that is still in use may grow: each pass reads only as far as the sizes in `files`."""
+    return all(
+        (now := LogFile.of(file.path)) and (now == file or (now.inode == file.inode and now.size > file.size))
+        for file in session.files
+    )
