@@ -9,8 +9,9 @@ from __future__ import annotations
 import codecs
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any, BinaryIO, NoReturn
 
 from agentsyncd.server.refusal import malformed
@@ -84,7 +85,7 @@ class JsonReader:
                 self._fail()
             self._misses += 1
             return TOO_LARGE
-        self._visit([value, *self._shadowed])
+        self._visit([value, *self._shadowed], self._depth)
         return value
 
     def skim(self) -> Any:
@@ -154,21 +155,15 @@ class JsonReader:
                     return piece, is_last
         return self._fail()
 
-    def _visit(self, level: list[Any]) -> None:
-        depth = self._depth
-        while level:
-            depth += 1
-            below: list[Any] = []
-            for value in level:
-                kind = type(value)
-                if kind is str:
-                    self._emit(value, True)
-                elif kind is dict or kind is list:
-                    _check_depth(depth)
-                    below += value
-                    if kind is dict:
-                        below += value.values()
-            level = below
+    def _visit(self, values: Iterable[Any], depth: int) -> None:
+        """In the order of the text, because a detector may read a value together with its key."""
+        for value in values:
+            kind = type(value)
+            if kind is str:
+                self._emit(value, True)
+            elif kind is dict or kind is list:
+                _check_depth(depth + 1)
+                self._visit(chain.from_iterable(value.items()) if kind is dict else value, depth + 1)
 
     def _emit(self, text: str, is_last: bool) -> None:
         if not text.isascii():

@@ -40,7 +40,7 @@ class SecretScan:
         return sorted(self._found)
 
     def _scan(self) -> None:
-        self._found.update(self._detectors_in(list(dict.fromkeys(self._batch))))
+        self._found.update(self._detectors_in(self._batch))
         self._batch, self._size = [], 0
 
 

@@ -37,7 +37,6 @@ def serve(database: Database, storage: Storage, *, data: Path, host: str, port: 
     storage.check()
     log = start_logging()
     screen = Screen(data / "cache")
-    screen.detectors_in(["warm"])  # So that the first upload does not wait for the rules to compile.
     api = Api(
         keys=Keys(database),
         transcripts=Transcripts(database, storage),

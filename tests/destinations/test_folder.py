@@ -1,0 +1,71 @@
+import errno
+import os
+import shutil
+
+import pytest
+
+from agentsyncd.errors import NeedsAttention, RevisionTaken, Unreachable
+from agentsyncd.files import TEMPORARY_PREFIX
+from tests.destinations.support import destination_at
+from tests.server.documents import copy_of
+
+
+def test_copies_are_private(tmp_path, payload):
+    destination_at(tmp_path / "out").send(payload)
+    paths = [tmp_path / "out", tmp_path / "out/codex", tmp_path / "out/codex/s1.r1.json.gz"]
+    assert [path.stat().st_mode & 0o777 for path in paths] == [0o700, 0o700, 0o600]
+
+
+def test_a_file_in_place_of_the_folder_needs_a_person(tmp_path, payload):
+    (tmp_path / "out").touch()
+    destination = destination_at(tmp_path / "out")
+    for attempt in (
+        lambda: destination.send(payload),
+        destination.check,
+        lambda: destination.revisions("a", "b"),
+    ):
+        with pytest.raises(NeedsAttention, match=r"destinations\.team\.url"):
+            attempt()
+
+
+@pytest.mark.parametrize(("number", "expected"), [(errno.ENOSPC, Unreachable), (errno.EROFS, NeedsAttention)])
+def test_a_failed_write_leaves_nothing(tmp_path, payload, monkeypatch, number, expected):
+    def fail(source, target, length):
+        target.write(b"half")
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(shutil, "copyfileobj", fail)
+    with pytest.raises(expected):
+        destination_at(tmp_path / "out").send(payload)
+    assert os.listdir(tmp_path / "out/codex") == []
+
+
+@pytest.mark.parametrize("make", [os.mkfifo, os.mkdir, lambda path: path.write_bytes(b"not gzip")])
+def test_whatever_else_has_the_name_is_left_alone(tmp_path, payload, make):
+    (tmp_path / "out/codex").mkdir(parents=True)
+    make(tmp_path / "out/codex/s1.r1.json.gz")
+    with pytest.raises(RevisionTaken):
+        destination_at(tmp_path / "out").send(payload)
+
+
+def test_a_copy_on_a_missing_drive_is_not_called_deleted(tmp_path, payload):
+    with pytest.raises(Unreachable):
+        destination_at(tmp_path / "drive/out").delete(copy_of(payload))
+
+
+def test_sweep_removes_only_what_a_killed_upload_left(tmp_path, payload):
+    destination = destination_at(tmp_path / "out")
+    destination.sweep()
+    destination.send(payload)
+    (tmp_path / "out/notes.txt").touch()
+    (tmp_path / f"out/codex/{TEMPORARY_PREFIX}x").touch()
+    destination.sweep()
+    assert sorted(path.name for path in (tmp_path / "out").rglob("*.*")) == ["notes.txt", "s1.r1.json.gz"]
+
+
+def test_the_folder_is_listed_once_for_many_sessions(tmp_path, monkeypatch):
+    listed = []
+    monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or ["s3.r2.json.gz"])
+    destination = destination_at(tmp_path)
+    assert [destination.revisions("codex", f"s{n}") for n in range(4)] == [[], [], [], [2]]
+    assert len(listed) == 1

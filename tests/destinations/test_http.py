@@ -1,0 +1,291 @@
+"""The HTTP destination against servers that misbehave."""
+
+import gzip
+import time
+from contextlib import closing
+from email.utils import formatdate
+
+import msgspec
+import pytest
+
+from agentsyncd.destinations.http import ASK_FIRST_BYTES
+from agentsyncd.destinations.network import proxy_for
+from agentsyncd.destinations.replies import LONGEST_WAIT, Reply
+from agentsyncd.errors import DeliveryError, NeedsAttention, Refused, RevisionTaken, TryLater, Unreachable
+from tests.destinations.support import answering, closed_port, destination_at, dripping, hanging_up, serving
+from tests.server.documents import copy_of, document, github_token, message, payload_of
+
+KEY = "as_live_" + "lowercase" * 2
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    return payload_of(document(message("x" * ASK_FIRST_BYTES)), tmp_path_factory.mktemp("large"))
+
+
+def failure(url, payload, **options):
+    with (
+        pytest.raises(DeliveryError) as raised,
+        closing(destination_at(url, key=KEY, **options)) as destination,
+    ):
+        destination.send(payload)
+    assert KEY not in str(raised.value)
+    return raised.value
+
+
+def failure_from(behave, payload, tls=None, **options):
+    with serving(behave, tls) as server:
+        return failure(server.url, payload, **options)
+
+
+def test_an_upload_is_one_plain_post(payload):
+    with serving(answering(204)) as server:
+        destination_at(f"{server.url}/base", key=f"{KEY}\n").send(payload)
+        destination_at(server.url).send(payload)
+
+    request, keyless = server.requests
+    assert (request.command, request.path) == ("POST", "/base/v1/transcripts")
+    assert request.body == gzip.decompress(payload.path.read_bytes())
+    assert request.headers["Authorization"] == f"Bearer {KEY}"
+    assert request.headers["Content-Type"] == "application/json"
+    assert request.headers["Idempotency-Key"] == payload.transcript_id
+    assert not {"Content-Encoding", "Transfer-Encoding"} & set(request.headers)
+    assert "Authorization" not in keyless.headers
+
+
+@pytest.mark.parametrize("fields", [(), ("transcriptId",), ("transcriptId", "sha256")])
+def test_a_json_object_that_does_not_contradict_us_is_a_receipt(payload, fields):
+    ours = {"transcriptId": payload.transcript_id, "sha256": payload.sha256}
+    with serving(answering(202, {name: ours[name] for name in fields})) as server:
+        destination_at(server.url).send(payload)
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ((200, b"<html>Sign in</html>"), TryLater),
+        ((200, b""), TryLater),
+        ((200, []), TryLater),
+        ((200, b"[" * 50_000), TryLater),
+        ((201, {"sha256": "0" * 64}), TryLater),
+        ((201, {"transcriptId": "another"}), TryLater),
+        ((200, gzip.compress(b"{}" + b" " * 10**7), {"Content-Encoding": "gzip"}), TryLater),
+        ((302, {}, {"Location": "/elsewhere"}), TryLater),
+        ((307, {}, {"Location": "/elsewhere"}), TryLater),
+        ((408,), TryLater),
+        ((500,), TryLater),
+        ((503, b"", {"Retry-After": "soon"}), TryLater),
+        ((503, b"", {"Retry-After": "7"}), Unreachable),
+        ((429,), Unreachable),
+        *(((status,), NeedsAttention) for status in (401, 403, 404, 405, 407)),
+        ((409,), RevisionTaken),
+        *(((status,), Refused) for status in (400, 413, 415, 418, 422)),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_each_reply_says_what_to_do_next(payload, reply, expected):
+    with serving(answering(*reply)) as server:
+        assert type(failure(server.url, payload)) is expected
+    assert len(server.requests) == 1
+
+
+def test_retry_after_is_passed_on(payload):
+    assert failure_from(answering(429, b"", {"Retry-After": "7"}), payload).after == 7
+
+
+def test_retry_after_in_every_form(monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 784111777.0 - 90)
+    dates = [formatdate(784111777, usegmt=True), "Sunday, 06-Nov-94 08:49:37 GMT", "Sun Nov  6 08:49:37 1994"]
+    expected = dict.fromkeys(dates, 90) | dict.fromkeys(["", "-1", "nan", "²", "Sun, 99 Nov"])
+    expected |= {"9" * 400: LONGEST_WAIT, formatdate(0, usegmt=True): 0, "1.5": 1.5}
+
+    assert {value: Reply(429, {"retry-after": value}, None).retry_after() for value in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "shown"),
+    [
+        (400, {"pointer": "/events/3/role", "message": "hunter2"}, "/events/3/role"),
+        (400, {"error": {"pointer": "/events/3/input/hunter2"}}, "/events/3/input"),
+        (422, {"detectors": ["github-token", github_token(), KEY, "hunter2 \x1b[2J"]}, "(github-token)"),
+        (422, {"findings": [{"detector": "aws-key", "value": "hunter2"}]}, "(aws-key)"),
+        (403, {"allowedProfiles": ["strict"]}, "profile strict"),
+        (401, {"message": f"hunter2 {KEY}"}, "agentsyncd login"),
+    ],
+)
+def test_a_refusal_gives_its_cause_and_nothing_that_was_echoed(payload, status, body, shown):
+    text = str(failure_from(answering(status, body), payload))
+    assert shown in text
+    assert "hunter2" not in text
+    assert github_token() not in text
+
+
+def test_no_server_and_no_reply(payload):
+    with closed_port() as url:
+        assert type(failure(url, payload)) is Unreachable
+    assert type(failure_from(hanging_up, payload)) is TryLater
+
+
+@pytest.mark.parametrize("secure", [False, True])
+@pytest.mark.parametrize("opening", [b"HTTP/1.1 200 OK\r\nX:", b"HTTP/1.1 200 OK\r\n\r\n{}"])
+def test_a_reply_that_drips_for_ever_is_cut_off(payload, opening, secure, tls, tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    assert "in time" in str(failure_from(dripping(opening), payload, tls if secure else None, timeout=0.3))
+
+
+def test_the_deadline_holds_on_a_reused_connection_and_the_next_request_works(payload):
+    script = iter([answering(204), dripping(b"HTTP/1.1 200 OK\r\nX:"), answering(204)])
+    with serving(lambda request: next(script)(request)) as server:
+        destination = destination_at(server.url, timeout=0.5)
+        destination.send(payload)
+        with pytest.raises(Unreachable):
+            destination.send(payload)
+        destination.send(payload)
+
+
+def test_an_endless_reply_is_not_read_to_its_end(payload):
+    def flood(request):
+        request.read()
+        request.wfile.write(b"HTTP/1.1 400 No\r\n\r\n")
+        while True:
+            request.wfile.write(b"x" * 65536)
+
+    assert type(failure_from(flood, payload)) is Refused
+
+
+@pytest.mark.parametrize(
+    ("whoami", "expected"),
+    [((401, {}, {"WWW-Authenticate": "Bearer"}), NeedsAttention), ((200, {"maxUploadBytes": 9}), Refused)],
+)
+def test_a_large_upload_that_would_be_turned_away_is_not_sent(large, whoami, expected):
+    with serving(answering(*whoami)) as server:
+        assert type(failure(server.url, large)) is expected
+    assert [request.path for request in server.requests] == ["/v1/whoami"]
+
+
+@pytest.mark.parametrize("whoami", [*map(answering, (401, 403, 404, 500, 501)), hanging_up])
+def test_a_large_upload_needs_no_whoami(large, whoami):
+    with serving(lambda request: (whoami if request.command == "GET" else answering(204))(request)) as server:
+        destination_at(server.url).send(large)
+    assert len(server.requests[-1].body) == large.size
+
+
+@pytest.mark.parametrize("secure", [False, True])
+def test_an_early_refusal_is_read_though_the_server_stops_reading(large, secure, tls, tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+
+    def refuse_early(request):
+        request.reply(413)
+        if request.command == "POST":
+            request.server.closing.wait()
+
+    assert "too large" in str(failure_from(refuse_early, large, tls if secure else None, timeout=0.5))
+
+
+@pytest.mark.parametrize("change", [-1, 1])
+def test_a_payload_of_another_length_is_not_delivered(payload, change):
+    wrong = msgspec.structs.replace(payload, size=payload.size + change)
+    assert "damaged" in str(failure_from(answering(204), wrong))
+
+
+def test_a_private_ca_works_once_it_is_named(payload, tls, tmp_path, monkeypatch):
+    with serving(answering(204), tls) as server:
+        assert type(failure(server.url, payload)) is NeedsAttention
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "missing.pem"))
+        assert "SSL_CERT_FILE" in failure(server.url, payload).message
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        destination_at(server.url).send(payload)
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("key", ["two words", "line\nbreak", "clé"])
+def test_a_malformed_key_is_not_repeated(key):
+    with closed_port() as url, pytest.raises(NeedsAttention, match="agentsyncd login") as raised:
+        destination_at(url, key=key)
+    assert key not in str(raised.value)
+
+
+def test_loopback_never_goes_through_a_proxy(payload, monkeypatch):
+    with serving(answering(502)) as proxy, serving(answering(204)) as server:
+        for name in ("HTTP_PROXY", "ALL_PROXY"):
+            monkeypatch.setenv(name, proxy.url)
+        monkeypatch.setenv("NO_PROXY", "[::1],::1/128")
+        destination_at(server.url).send(payload)
+    assert (len(proxy.requests), len(server.requests)) == (0, 1)
+
+
+@pytest.mark.parametrize(("status", "expected"), [(407, NeedsAttention), (502, Unreachable)])
+def test_other_hosts_go_through_the_proxy_which_never_sees_the_key(payload, monkeypatch, status, expected):
+    with serving(answering(status)) as proxy:
+        monkeypatch.setenv("HTTPS_PROXY", proxy.url)
+        assert type(failure("https://ingest.invalid", payload)) is expected
+    (request,) = proxy.requests
+    assert (request.command, request.path) == ("CONNECT", "ingest.invalid:443")
+    assert KEY not in str(request.headers)
+
+
+def test_an_unusable_proxy_setting_is_not_repeated(monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "gopher://user:hunter2@127.0.0.1")
+    with pytest.raises(NeedsAttention, match="ALL_PROXY") as raised:
+        destination_at("https://ingest.invalid")
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "host", "is_exempt"),
+    [
+        ("*", "a.example", True),
+        ("[::1], ::1/128,.example", "a.example", True),
+        ("ample", "a.example", False),
+        ("a.example:443", "a.example", True),
+        ("a.example:8443", "a.example", False),
+        ("192.0.2.0/24", "192.0.2.7", True),
+        ("2001:db8::/32", "[2001:db8::1]", True),
+    ],
+)
+def test_no_proxy(monkeypatch, no_proxy, host, is_exempt):
+    monkeypatch.setenv("HTTPS_PROXY", "proxy.example:3128")
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    assert proxy_for(f"https://{host}") == (None if is_exempt else "http://proxy.example:3128")
+
+
+@pytest.mark.parametrize(
+    "reply", [(204,), (200,), (200, {}), (410,), (404, {"error": "transcript_not_found"})]
+)
+def test_delete_accepts_a_copy_that_is_gone(payload, reply):
+    with serving(answering(*reply)) as server:
+        destination_at(server.url).delete(copy_of(payload))
+    assert [(r.command, r.path) for r in server.requests] == [
+        ("DELETE", f"/v1/transcripts/{payload.transcript_id}")
+    ]
+
+
+@pytest.mark.parametrize("reply", [(404,), (404, {"detail": "Not Found"}), (403,), (405,), (501,)])
+def test_a_server_that_cannot_delete_is_named(payload, reply):
+    with serving(answering(*reply)) as server, pytest.raises(Refused, match="cannot delete"):
+        destination_at(server.url).delete(copy_of(payload))
+
+
+@pytest.mark.parametrize("reply", [(200, b"<html>"), (302,), (500,)])
+def test_an_unclear_reply_to_delete_is_tried_again(payload, reply):
+    with serving(answering(*reply)) as server, pytest.raises(TryLater):
+        destination_at(server.url).delete(copy_of(payload))
+
+
+@pytest.mark.parametrize(
+    ("reply", "found"),
+    [
+        ((200, {"name": "laptop", "profiles": ["strict"]}), "key accepted as laptop, for strict"),
+        ((200, {"name": KEY}), "key accepted"),
+        *(((status,), "reachable; it has no way to check a key") for status in (200, 403, 404, 405, 501)),
+    ],
+)
+def test_check_uses_whoami_where_there_is_one(reply, found):
+    with serving(answering(*reply)) as server:
+        assert destination_at(server.url, key=KEY).check() == found
+
+
+def test_check_reports_a_refused_key():
+    with serving(answering(401)) as server, pytest.raises(NeedsAttention, match="refused the key"):
+        destination_at(server.url, key=KEY).check()

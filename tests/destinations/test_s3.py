@@ -1,0 +1,141 @@
+"""Credentials and failures. Every client here has dummy keys and a loopback endpoint."""
+
+import sys
+
+import pytest
+
+from agentsyncd.destinations import aws
+from agentsyncd.errors import DeliveryError, NeedsAttention, Refused, TryLater, Unreachable
+from tests.destinations.support import answering, closed_port, destination_at, dripping, hanging_up, serving
+from tests.server.documents import copy_of
+from tests.server.harness import fresh_s3_url, s3_credentials, service
+
+URL = "s3://bucket/prefix"
+STORED = answering(200, b"", {"ETag": '"1"'})
+
+
+@pytest.fixture
+def keys(monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy-id")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-secret")
+
+
+def failure(endpoint, payload, url=URL, **options):
+    with pytest.raises(DeliveryError) as raised:
+        destination_at(url, endpoint=endpoint, **options).send(payload)
+    return raised.value
+
+
+def s3_error(status, code):
+    return answering(status, f"<Error><Code>{code}</Code><Message>hunter2</Message></Error>".encode())
+
+
+def test_without_credentials_the_machines_role_is_used_only_by_choice(monkeypatch):
+    with pytest.raises(NeedsAttention, match="no AWS credentials"):
+        aws.keys()
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "half a pair")
+    with pytest.raises(NeedsAttention, match="no AWS credentials"):
+        aws.keys()
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "false")
+    assert aws.keys() is None
+
+
+def test_a_profile_comes_from_the_usual_files(home, monkeypatch):
+    (home / ".aws").mkdir()
+    (home / ".aws/config").write_text("[default]\nregion = us-west-2\n[profile work]\nregion = eu-west-1\n")
+    (home / ".aws/credentials").write_text("[work]\naws_access_key_id = id\naws_secret_access_key = 100%\n")
+    monkeypatch.setenv("AWS_PROFILE", "work")
+
+    assert (aws.keys()["access_key_id"], aws.keys()["secret_access_key"]) == ("id", "100%")
+    assert aws.region() == "eu-west-1"
+
+
+def test_a_broken_credentials_file_is_not_quoted(home):
+    (home / ".aws").mkdir()
+    (home / ".aws/credentials").write_text("aws_secret_access_key = hunter2\n")
+    with pytest.raises(NeedsAttention, match="not a valid INI") as raised:
+        aws.keys()
+    assert "hunter2" not in str(raised.value)
+
+
+def test_an_upload_is_one_signed_create_only_put_to_the_configured_endpoint(keys, payload, monkeypatch):
+    with serving(STORED) as server, serving(STORED) as other:
+        for name in ("HTTP_PROXY", "ALL_PROXY", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
+            monkeypatch.setenv(name, other.url)
+        destination_at(URL, endpoint=server.url).send(payload)
+
+    (request,) = server.requests
+    assert (request.command, request.path) == ("PUT", "/bucket/prefix/codex/s1.r1.json.gz")
+    assert request.headers["If-None-Match"] == "*"
+    assert "Credential=dummy-id/" in request.headers["Authorization"]
+    assert other.requests == []
+
+
+@pytest.mark.parametrize(
+    ("behave", "expected"),
+    [
+        (s3_error(403, "AccessDenied"), NeedsAttention),
+        (s3_error(403, "SignatureDoesNotMatch"), NeedsAttention),
+        (s3_error(400, "ExpiredToken"), NeedsAttention),
+        (s3_error(404, "NoSuchBucket"), NeedsAttention),
+        (s3_error(301, "PermanentRedirect"), NeedsAttention),
+        (s3_error(400, "EntityTooLarge"), Refused),
+        (s3_error(503, "SlowDown"), Unreachable),
+        (s3_error(500, "InternalError"), TryLater),
+        (answering(200, b"<html>Sign in</html>"), TryLater),
+        (hanging_up, TryLater),
+    ],
+)
+def test_each_failure_says_what_to_do_next(keys, payload, behave, expected):
+    with serving(behave) as server:
+        error = failure(server.url, payload)
+    assert isinstance(error, expected)
+    assert isinstance(error, Unreachable) == (expected is Unreachable)
+    assert "hunter2" not in str(error)
+
+
+def test_no_server_and_an_endless_reply(keys, payload, monkeypatch):
+    monkeypatch.setattr("agentsyncd.destinations.network.SLOWEST_BYTES_PER_SECOND", 10**9)
+    with closed_port() as url:
+        assert type(failure(url, payload)) is Unreachable
+    with serving(dripping(b"HTTP/1.1 200 OK\r\nX:")) as server:
+        assert "in time" in str(failure(server.url, payload, timeout=0.2))
+
+
+def test_a_private_ca_works_once_it_is_named(keys, payload, tls, tmp_path, monkeypatch):
+    with serving(STORED, tls) as server:
+        assert "TLS" in str(failure(server.url, payload))
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        destination_at(URL, endpoint=server.url).send(payload)
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("url", "tail"), [("s3://", ""), ("s3://a b", ""), (URL, " x"), (URL, "99"), ("s3://b/a/../c", "")]
+)
+def test_an_unusable_address_needs_a_person(keys, payload, url, tail):
+    with closed_port() as endpoint:
+        assert type(failure(endpoint + tail, payload, url)) is NeedsAttention
+
+
+def test_a_member_who_may_not_list_can_still_send(keys):
+    with serving(s3_error(403, "AccessDenied")) as server:
+        assert destination_at(URL, endpoint=server.url).revisions("codex", "s1") == []
+
+
+def test_a_real_server_refuses_wrong_keys_and_a_missing_bucket(payload, monkeypatch):
+    for name, value in s3_credentials().items():
+        monkeypatch.setenv(name, value)
+    endpoint = service("TEST_S3_ENDPOINT")
+    missing = destination_at("s3://no-such-bucket", endpoint=endpoint)
+    for attempt in (missing.check, lambda: missing.delete(copy_of(payload))):
+        with pytest.raises(NeedsAttention, match="bucket exists"):
+            attempt()
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    assert type(failure(endpoint, payload, fresh_s3_url())) is NeedsAttention
+
+
+def test_a_missing_extra_gives_the_install_command(keys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "agentsyncd.destinations.s3", None)
+    with closed_port() as endpoint, pytest.raises(NeedsAttention, match=r"install .*\[s3\]"):
+        destination_at(URL, endpoint=endpoint)
