@@ -1,0 +1,1 @@
+"""Finds secrets, personal data and signs of identity in text. Changes nothing."""

@@ -1,0 +1,186 @@
+"""Secrets that take several lines, or whose name is on another line: keys, tables, lists."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+
+from agentsyncd.privacy.detect import shapes, values
+from agentsyncd.privacy.detect.names import Promise, promise
+from agentsyncd.privacy.detect.rules import Match, Span, expand, vocabulary
+
+_GUTTER = expand("<<gutter>>").encode()
+# Between two lines of a key: newlines, real or escaped, with quotes, comment signs or line numbers.
+_GAP = rb"""(?:\\{1,8}[nr]|\n%s|[ \t\r"'`,+\\#>*]|//[ ]|&#1[03];|<br/?>){0,60}+""" % _GUTTER
+_KEY_LINE = re.compile(
+    rb"%s(?:(-{4,5} ?END[A-Z0-9 ]{0,40}-{4,5})|(?:Proc-Type|DEK-Info|Version|Comment|Charset): [^\n\\\xff]{0,100}"
+    rb"|((?:[A-Za-z0-9+/=]|\\/)++))" % _GAP
+)
+_MOST_IDLE_ROWS = 50
+_ROW_GUTTER = re.compile(rb" *\d+(?:\t|\xe2\x86\x92)")
+_CELL = {
+    b",": re.compile(rb'(?:^|,) *(?:"([^"]*)"|([^,]*))'),
+    b";": re.compile(rb'(?:^|;) *(?:"([^"]*)"|([^;]*))'),
+    b"\t": re.compile(rb"(?:^|\t)()([^\t]*)"),
+    b"|": re.compile(rb"(?:^|\||\xe2\x94[\x82\x83]) *(?:`([^`]*)`|((?:(?!\xe2\x94)[^|])*))"),
+    b"  ": re.compile(rb"()(\S+(?: \S+)*)"),
+}
+_SQL_VALUE = re.compile(
+    rb"\s*(?:N?'((?:[^']|''){0,500})'|\"([^\"]{0,500})\"|(?:[^,()']|\([^()]{0,200}\)){0,200})\s*([,)])"
+)
+_SQL_NEXT_ROW = re.compile(rb"\s*,\s*\(")
+_LIST_OPENING = re.compile(rb"[|>][-+]?[ \r]*(?=\n)|[\[(]|(?=\r?\n)")
+_LIST_ITEM = re.compile(rb"[ ,\r]*(?:\n%s(?:- +)?)?" % _GUTTER)
+_ITEM_END = re.compile(rb"""["'`]?(?:[,\])]|[ \r]*(?:\n|$))""")
+_CODE = re.compile(
+    rb"(?:\n%s|[\s,*`\"'\[-]|\d{1,2}[.)] ){0,20}+([A-Za-z0-9]{4,6}(?:[- ][A-Za-z0-9]{4,6}){1,5}|[A-Za-z0-9]{8,16})\b"
+    % _GUTTER
+)
+_SEED_WORD = re.compile(rb"(?:[\s,\"'`]|\d{1,2}[.):]?){0,12}+([a-z]{3,8})\b")
+
+
+def _key_end(text: bytes, at: int) -> tuple[int, int]:
+    """Where the lines of a key that begin at `at` end, and how much base64 they hold."""
+    end, size, full = at, 0, True
+    while line := _KEY_LINE.match(text, at):
+        at = line.end()
+        if line[1]:
+            return at, size
+        if body := line[2]:
+            short = len(body) < 20
+            if short and (not full or shapes.wordiness(body) > 0.6):
+                # Only the last line is short, but a PGP checksum or the END line may follow it.
+                after = _KEY_LINE.match(text, at)
+                if not (after and after[1]):
+                    break
+            end, size, full = at, size + len(body) * shapes.is_random(body[:64]), not short
+    return end, size
+
+
+def private_key(text: bytes, match: Match) -> Iterable[Span]:
+    """From the BEGIN line to the END line, or to where the key was cut short."""
+    end, size = _key_end(text, match.end())
+    return [(match.start(), end)] if size >= 20 else ()
+
+
+def key_body(text: bytes, match: Match) -> Iterable[Span]:
+    """A key without its header, from the last group on."""
+    start = match.start(match.re.groups)
+    end, size = _key_end(text, start)
+    return [(start, end)] if size >= 32 else ()
+
+
+def _lines(text: bytes, at: int) -> Iterator[tuple[int, bytes]]:
+    """Each line from `at` to the end of its string, less any line number."""
+    while at < len(text) and text[at] != 0xFF:
+        end = text.find(b"\n", at)
+        end = len(text) if end < 0 else end
+        if gutter := _ROW_GUTTER.match(text, at, end):
+            at = gutter.end() if text[at] == ord(" ") or text[gutter.end() - 1] != ord("\t") else at
+        yield at, text[at:end].rstrip(b"\r")
+        at = end + 1
+
+
+def _cells(line: bytes, delimiter: bytes) -> list[tuple[int, bytes]]:
+    cells = _CELL[delimiter].finditer(line)
+    return [
+        (cell.start(1), cell[1]) if cell[1] else (cell.start(2), (cell[2] or b"").rstrip()) for cell in cells
+    ]
+
+
+def _heading(line: bytes) -> tuple[bytes, int, dict[int, Promise]] | None:
+    """The delimiter, the number of columns, and the columns that hold credentials."""
+    for delimiter in _CELL:
+        if delimiter in line.strip() or (delimiter == b"|" and b"\xe2\x94" in line):
+            names = [name for _, name in _cells(line, delimiter)]
+            if all(re.fullmatch(rb"[\w #*./()-]{0,40}", name) for name in names):
+                columns = {index: promise(name) for index, name in enumerate(names) if promise(name)}
+                return (delimiter, len(names), columns) if columns else None
+    return None
+
+
+def table(text: bytes, match: Match) -> Iterator[Span]:
+    """The cells under a heading such as `password`, in CSV, Markdown or a database client's output."""
+    lines = _lines(text, match.start())
+    heading = _heading(next(lines, (0, b""))[1])
+    if not heading:
+        return
+    delimiter, width, columns = heading
+    idle = 0
+    for start, line in lines:
+        idle += 1
+        if idle > _MOST_IDLE_ROWS or not line:
+            return
+        if not re.search(rb"\w", line):
+            continue
+        cells = _cells(line, delimiter)
+        if len(cells) != width:
+            return
+        for index, expected in columns.items():
+            offset, cell = cells[index]
+            if _is_secret_cell(cell, expected):
+                idle = 0
+                yield start + offset, start + offset + len(cell)
+
+
+def _is_secret_cell(cell: bytes, expected: Promise) -> bool:
+    if expected is Promise.PASSWORD and len(cell) <= values.GLANCE:
+        return (
+            values.is_password(cell, literal=False)
+            and b" " not in cell
+            and not re.fullmatch(rb"[\d.%/:-]{1,5}|[\d.]+m?s", cell)
+        )
+    return values.keeps_promise(values.Value(0, 0, cell[: values.GLANCE], False), expected)
+
+
+def insert(text: bytes, match: Match) -> Iterator[Span]:
+    """The values that an SQL INSERT gives to a column such as `password`."""
+    columns = [promise(name.strip()) for name in match[1].split(b",")]
+    at, column = match.end(), 0
+    while column < len(columns) and (cell := _SQL_VALUE.match(text, at)):
+        group = 1 if cell[1] else 2
+        if cell[group] and values.keeps_promise(values.Value(0, 0, cell[group], True), columns[column]):
+            yield cell.span(group)
+        at, column = cell.end(), column + 1
+        if cell[3] == b")":
+            if not (row := _SQL_NEXT_ROW.match(text, at)):
+                return
+            at, column = row.end(), 0
+
+
+def items_below(text: bytes, at: int, expected: Promise) -> list[Span]:
+    """The value on the line after its name, the lines of a YAML block, or the items of a list."""
+    if not (opening := _LIST_OPENING.match(text, at)):
+        return []
+    at, spans = opening.end(), []
+    while (gap := _LIST_ITEM.match(text, at)) and (value := values.read_value(text, gap.end())):
+        if not _ITEM_END.match(text, value.end) or re.match(rb"[A-Za-z_.-]+[=:][^=]", value.text):
+            break
+        plain = expected is Promise.PASSWORD and not values.stands_out(value.text, expected=True)
+        if plain or not values.keeps_promise(value, expected):
+            break
+        spans.append((value.start, value.end))
+        at = value.end + (text[value.end : value.end + 1] in b"\"'`")
+    return spans
+
+
+def codes(text: bytes, match: Match) -> Iterator[Span]:
+    """A list of one-time recovery codes."""
+    at = match.end()
+    while (code := _CODE.match(text, at)) and shapes.wordiness(code[1]) < 0.7:
+        yield code.span(1)
+        at = code.end()
+
+
+def seed_phrase(text: bytes, match: Match) -> Iterable[Span]:
+    """12 to 24 short words in a row with no grammar among them, soon after the match."""
+    for first in re.compile(rb"\b[a-z]{3,8}\b").finditer(text, match.end(), match.end() + 120):
+        at, words = first.start(), list[bytes]()
+        while (
+            len(words) < 33 and (word := _SEED_WORD.match(text, at)) and word[1] not in vocabulary("grammar")
+        ):
+            words.append(word[1])
+            at = word.end()
+        if len(words) >= 12 and len(set(words)) > 6:
+            return [(first.start(), at)]
+    return ()

@@ -1,0 +1,250 @@
+"""The checks that rules name: each turns a match of the rule's pattern into the spans of real findings."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from urllib.parse import unquote_to_bytes
+
+from agentsyncd.privacy.detect import blocks, pii, prose, shapes, values
+from agentsyncd.privacy.detect.names import Promise, promise
+from agentsyncd.privacy.detect.rules import Match, Span, vocabulary
+from agentsyncd.privacy.detect.views import decode_base64
+
+Check = Callable[[bytes, Match], Iterable[Span]]
+
+_DEFAULT = re.compile(rb"\$\{\w+:[-=]?([^}\s]+)\}")
+_ARGUMENT = re.compile(rb"""(["'])([^"'\s]{4,300})\1""")
+_COOKIE = re.compile(rb"""([\w.$-]{1,80})=["]?([^\s;"'\\,]{8,})""")
+_LINE_END = re.compile(rb"[ \t\r]*(?:\n|$|#)")
+_SPACED = re.compile(rb"[a-z]+(?: [a-z]+){2,11}(?=[ \r]*(?:\n|$))")
+
+
+def _group(accept: Callable[[bytes], object]) -> Check:
+    """The value is the last group that took part in the match, or the whole match."""
+
+    def check(text: bytes, match: Match) -> Iterable[Span]:
+        spans = (match.span(index) for index in range(match.re.groups, -1, -1))
+        start, end = next(span for span in spans if span[0] >= 0)
+        return [(start, end)] if accept(text[start:end]) else ()
+
+    return check
+
+
+def _following(expected: Promise) -> Check:
+    """The value comes after the match, quoted or not."""
+
+    def check(text: bytes, match: Match) -> Iterable[Span]:
+        value = values.read_value(text, match.end(), literal=True)
+        return [values.whole(text, value)] if value and values.keeps_promise(value, expected) else ()
+
+    return check
+
+
+def _prefixed(_text: bytes, match: Match) -> Iterable[Span]:
+    body = match[1]
+    fake = shapes.is_filler(body[:512]) or shapes.wordiness(body) > 0.7 or not body.strip(b"0-_")
+    return () if fake else [match.span()]
+
+
+def _name(match: Match) -> bytes:
+    return next(group for group in match.groups() if group)  # type: ignore[no-any-return]
+
+
+def _named(text: bytes, match: Match, *, literal: bool = True) -> Iterable[Span]:
+    """The first group is a name, and its value comes after the match."""
+    name = _name(match)
+    if not (expected := promise(name)):
+        return ()
+    if default := _DEFAULT.match(text, match.end(), match.end() + values.GLANCE):
+        value = values.read_value(text, default.start(1), literal=True)
+    else:
+        value = values.read_value(text, match.end(), literal=literal)
+    if not value:
+        return ()
+    if name in (b"PASS", b"Pass", b"pass") and not value.literal:
+        accepted = values.stands_out(value.text, expected=True) and not value.text.lower().startswith(b"test")
+    else:
+        accepted = values.keeps_promise(value, expected)
+    return [values.whole(text, value)] if accepted else ()
+
+
+def _assigned(text: bytes, match: Match) -> Iterable[Span]:
+    name, end = match[1], match.end()
+    if not (expected := promise(name)):
+        return ()
+    if listed := blocks.items_below(text, end, expected):
+        return listed
+    # `NAME=word` is a literal in a shell, a URL or a properties file. `name=word` may be a keyword argument.
+    tight = match.end(1) == end - 1 and text[end - 1] == ord("=")
+    literal = tight and (name.isupper() or name[0] == ord("-") or text[match.start() - 1] in b"?&;")
+    found = _named(text, match, literal=literal)
+    return found or (_lone_words(text, end) if expected is Promise.PASSWORD and len(name) > 4 else ())
+
+
+def _lone_words(text: bytes, at: int) -> Iterable[Span]:
+    """`password: sunshine` at the end of a line, if that is no word that code would use."""
+    if (phrase := _SPACED.match(text, at, at + values.GLANCE)) and prose.is_passphrase(phrase[0]):
+        return [phrase.span()]
+    value = values.read_value(text, at)
+    if value and _LINE_END.match(text, value.end) and prose.is_uncommon_word(value.text):
+        return [(value.start, value.end)]
+    return ()
+
+
+def _named_loosely(text: bytes, match: Match) -> Iterable[Span]:
+    """Only a space parts the name from the value, so the value must speak for itself."""
+    name = _name(match)
+    expected = promise(name)
+    value = values.read_value(text, match.end()) if expected else None
+    if not value:
+        return ()
+    if expected is Promise.PASSWORD:
+        accepted = values.stands_out(value.text, expected=len(name) > 4)
+    else:
+        accepted = values.is_long_token(value.text) or (
+            expected is Promise.TOKEN and shapes.UUID.fullmatch(value.text) is not None
+        )
+    return [values.whole(text, value)] if accepted else ()
+
+
+def _paired(text: bytes, match: Match) -> Iterable[Span]:
+    """A quoted value beside a name that may as well be one item of a list, or a thing to look up."""
+    value = values.read_value(text, match.end())
+    expected = promise(_name(match))
+    if not value or not value.literal or not values.keeps_promise(value, expected):
+        return ()
+    telling = values.has_random_part(value.text) or values.stands_out(value.text, expected=True)
+    return [values.whole(text, value)] if telling else ()
+
+
+def _is_not_prose(value: values.Value) -> bool:
+    """Documentation has commands too: `pass --password to the tool`."""
+    return value.text.lower() not in shapes.dictionary() and not re.fullmatch(
+        rb"-.*|[A-Z_]+|[\d.]+:[\d:]+|\d{1,5}", value.text
+    )
+
+
+def _flag(text: bytes, match: Match) -> Iterable[Span]:
+    return _flag_value(text, match, promise(match[1]))
+
+
+def _flag_value(text: bytes, match: Match, expected: Promise = Promise.PASSWORD) -> Iterable[Span]:
+    value = values.read_value(text, match.end(), literal=True) if expected else None
+    return (
+        [values.whole(text, value)]
+        if value and _is_not_prose(value) and values.keeps_promise(value, expected)
+        else ()
+    )
+
+
+def _quoted_password(text: bytes, match: Match) -> Iterable[Span]:
+    """Unquoted, it must stand out: `identified by` is also English."""
+    value = values.read_value(text, match.end())
+    if value and values.is_password(value.text) and (value.literal or values.stands_out(value.text)):
+        return [(value.start, value.end)]
+    return ()
+
+
+def _is_user_password(value: bytes) -> bool:
+    """What follows `user:` may also be a group, a port or a tag."""
+    plain = value.lower() in shapes.dictionary() or re.fullmatch(
+        rb"[\d.]{1,6}|//.*|www-data|[HMSYmd%:TZ-]+", value
+    )
+    return not plain and values.is_password(value[: values.GLANCE])
+
+
+def _is_issued(value: bytes) -> bool:
+    """A token with a prefix such as `acme_live_` that no rule knows."""
+    public = not vocabulary("public_qualifier").isdisjoint(shapes.words_of(value[:24])[:1])
+    return (
+        not public
+        and not shapes.is_public_id(value)
+        and shapes.is_random(value[-20:])
+        and not shapes.is_filler(value[:512])
+    )
+
+
+def _arguments(text: bytes, match: Match) -> Iterator[Span]:
+    """The literals given to a function that takes credentials."""
+    end = text.find(b")", match.end(), match.end() + 2 * values.GLANCE)
+    if end < 0:
+        return
+    # A password may hold a parenthesis.
+    line_end = text.find(b"\n", end, end + 80)
+    for position, argument in enumerate(_ARGUMENT.finditer(text, match.end(), max(end, line_end))):
+        if argument.start() > end:
+            return
+        value = argument[2]
+        if text[argument.start() - 1] in b"=[" or text[argument.end() : argument.end() + 1] == b":":
+            continue  # Named arguments are judged by their names.
+        last = position > 0 and not text[argument.end() : end].strip()
+        if values.is_long_token(value) or values.stands_out(value, expected=last):
+            yield argument.span(2)
+
+
+def _cookies(text: bytes, match: Match) -> Iterator[Span]:
+    for cookie in _COOKIE.finditer(text, *match.span(1)):
+        name, value = cookie[1].lower(), cookie[2][: values.GLANCE]
+        if name.lstrip(b"_").split(b"_")[0] in vocabulary("harmless_cookie"):
+            continue
+        if values.is_token(value) and (len(value) >= 16 or re.search(rb"sess|sid|auth|token", name)):
+            yield cookie.span(2)
+
+
+def _is_url_password(value: bytes) -> bool:
+    return (
+        len(value) <= 4096
+        and not re.match(rb"\d+(?:/|$)", value[:6] if b"/" in value else b"")
+        and values.is_password(unquote_to_bytes(value).replace(b" ", b"_"))
+    )
+
+
+def _is_basic(value: bytes) -> bool:
+    _, colon, password = (decode_base64(value) or b"").partition(b":")
+    return bool(colon) and (not password or not shapes.is_placeholder(password))
+
+
+CHECKS: dict[str, Check] = {
+    "prefixed": _prefixed,
+    "any": _group(bool),
+    "real": _group(lambda value: not shapes.is_placeholder(value[: values.GLANCE])),
+    "random": _group(lambda value: shapes.is_random(value) and not shapes.is_filler(value[:512])),
+    "password": _group(lambda value: values.is_password(value[: values.GLANCE])),
+    "token": _group(lambda value: values.is_token(value[: values.GLANCE])),
+    "long-token": _group(lambda value: values.is_long_token(value[: values.GLANCE])),
+    "issued": _group(_is_issued),
+    "uncommon": _group(
+        lambda value: value.lower() not in shapes.dictionary() and values.is_password(value[: values.GLANCE])
+    ),
+    "user-password": _group(_is_user_password),
+    "url-password": _group(_is_url_password),
+    "basic": _group(_is_basic),
+    "password-follows": _following(Promise.PASSWORD),
+    "token-follows": _following(Promise.TOKEN),
+    "named": _named,
+    "paired": _paired,
+    "flag": _flag,
+    "flag-password": _flag_value,
+    "quoted-password": _quoted_password,
+    "named-loosely": _named_loosely,
+    "assigned": _assigned,
+    "arguments": _arguments,
+    "cookies": _cookies,
+    "private-key": blocks.private_key,
+    "key-body": blocks.key_body,
+    "table": blocks.table,
+    "insert": blocks.insert,
+    "codes": blocks.codes,
+    "seed-phrase": blocks.seed_phrase,
+    "password-prose": prose.near_password_word,
+    "token-prose": prose.after_token_word,
+    "email": pii.email,
+    "phone": pii.phone,
+    "labelled-phone": pii.labelled_phone,
+    "ip": pii.ip_address,
+    "card": pii.card,
+    "iban": pii.iban,
+    "national-id": pii.national_id,
+    "labelled-id": _group(pii.is_id_number),
+}

@@ -1,0 +1,72 @@
+"""What a name, such as `DB_PASSWORD` or `nextPageToken`, says about the value beside it."""
+
+from __future__ import annotations
+
+import re
+from enum import IntEnum
+from functools import lru_cache
+
+from agentsyncd.privacy.detect.rules import vocabulary
+from agentsyncd.privacy.detect.shapes import words_of
+
+
+class Promise(IntEnum):
+    NOTHING = 0
+    MAYBE = 1
+    """`key`, `session`: a secret if the value is long and random."""
+    TOKEN = 2
+    """`api_key`, `secret`: a secret unless the value is made of words."""
+    PASSWORD = 3
+    """A secret unless the value is code or a placeholder."""
+    PIN = 4
+    """A secret if the value is a few digits."""
+
+
+# Names written without joints: PGPASSWORD, apikey, authtoken.
+_GLUED = re.compile(rb"([a-z]+?)(password|passwd|passphrase|pass|pwd|secret|token|key|auth)")
+
+
+def _parts(name: bytes) -> list[bytes]:
+    parts: list[bytes] = []
+    for word in words_of(name):
+        glued = None if word in vocabulary("not_glued") else _GLUED.fullmatch(word)
+        parts += glued.groups() if glued else (word,)
+    return parts
+
+
+def _promise_of(word: bytes, before: list[bytes]) -> Promise:
+    previous = before[-1] if before else b""
+    if word in vocabulary("password_name"):
+        return Promise.PASSWORD
+    if word in (b"pass", b"pw", b"pwd"):
+        return Promise.NOTHING if previous in vocabulary("not_pass") else Promise.PASSWORD
+    if word in (b"pin", b"otp", b"cvv", b"cvc"):
+        return Promise.NOTHING if previous in vocabulary("not_pin") else Promise.PIN
+    if not vocabulary("public_qualifier").isdisjoint(before[-2:]) and word != b"secret":
+        return Promise.NOTHING
+    if word in vocabulary("token_name"):
+        return Promise.TOKEN
+    if word in (b"key", b"keys", b"code", b"codes") and previous in vocabulary("key_qualifier"):
+        return Promise.TOKEN if word.startswith(b"key") else Promise.MAYBE
+    return Promise.MAYBE if word in vocabulary("maybe_name") else Promise.NOTHING
+
+
+@lru_cache(maxsize=16384)
+def promise(name: bytes) -> Promise:
+    parts = _parts(name[-80:])
+    while len(parts) > 1 and parts[-1] in vocabulary("neutral_suffix"):
+        parts.pop()
+    if not parts:
+        return Promise.NOTHING
+    if last := _promise_of(parts[-1], parts[:-1]):
+        return last
+    if parts[-1] in vocabulary("about_suffix"):
+        return Promise.NOTHING
+    # TOKEN_GITHUB, password_for_reports
+    earlier = max((_promise_of(parts[i], parts[:i]) for i in range(len(parts) - 1)), default=Promise.NOTHING)
+    return Promise.NOTHING if earlier in (Promise.NOTHING, Promise.PIN) else Promise(max(earlier - 1, 1))
+
+
+def names_a_credential(value: bytes) -> bool:
+    """Whether a value made of words is itself such a name, as in `field = "db_password"`."""
+    return not vocabulary("credential_word").isdisjoint(_parts(value))

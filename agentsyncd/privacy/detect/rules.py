@@ -1,0 +1,112 @@
+"""The rules in `data/`, and what they find. `data/macros.toml` describes their keys."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+import re2
+from msgspec import Struct
+
+DATA = Path(__file__).parent.parent / "data"
+
+Kind = Literal["secret", "pii", "identity", "custom"]
+Span = tuple[int, int]
+Match = Any
+"""What `re2` returns; it has no types."""
+
+
+class Detector(NamedTuple):
+    id: str
+    kind: Kind = "secret"
+    high: bool = False
+    """Whether it is sure enough for `secrets = "high-confidence"`."""
+
+
+class Finding(NamedTuple):
+    start: int
+    end: int
+    detector: Detector
+    value: bytes
+    """Decoded, so not always the text between `start` and `end`."""
+
+
+class Rule(Struct, kw_only=True, forbid_unknown_fields=True, dict=True):
+    id: str
+    kind: Kind = "secret"
+    high: bool = False
+    pattern: str
+    trigger: str = ""
+    below: int = 0
+    check: str
+    examples: list[str]
+    harmless: list[str] = []
+
+    @cached_property
+    def detector(self) -> Detector:
+        return Detector(self.id, self.kind, self.high)
+
+    @cached_property
+    def regex(self) -> Any:
+        return compile_bytes(expand(self.pattern))
+
+    @property
+    def trigger_source(self) -> str:
+        return expand(self.trigger or self.pattern)
+
+
+class _Token(Struct, forbid_unknown_fields=True):
+    id: str
+    prefix: str
+    body: str
+    example: str
+
+    def as_rule(self) -> Rule:
+        return Rule(
+            id=self.id,
+            high=True,
+            trigger=rf"(?:{self.prefix})\S{{6}}",
+            pattern=f"(?:{self.prefix})({self.body})",
+            check="prefixed",
+            examples=[f"«{self.example}»"],
+        )
+
+
+def byte_options() -> Any:
+    options = re2.Options()
+    options.encoding = re2.Options.Encoding.LATIN1
+    options.log_errors = False
+    return options
+
+
+def compile_bytes(pattern: str) -> Any:
+    """An RE2 expression in which `.` is any byte, as it is to Hyperscan."""
+    return re2.compile(b"(?m)" + pattern.encode(), byte_options())
+
+
+def expand(pattern: str) -> str:
+    return re.sub(r"<<([a-z_]+)>>", lambda use: f"(?:{expand(_read('macros')[use[1]])})", pattern)
+
+
+@cache
+def _read(name: str) -> dict[str, Any]:
+    return tomllib.loads((DATA / f"{name}.toml").read_text(encoding="utf-8"))
+
+
+@cache
+def vocabulary(name: str) -> frozenset[bytes]:
+    """One of the word lists in `data/vocabulary.toml`."""
+    return frozenset(_read("vocabulary")[name].encode().split())
+
+
+@cache
+def load_rules() -> tuple[Rule, ...]:
+    """Every rule. Where two find the same value, the earlier one names it."""
+    rules = [token.as_rule() for token in msgspec.convert(_read("tokens")["tokens"], list[_Token])]
+    for name in ("credentials", "positions", "commands", "pii", "identity"):
+        rules += msgspec.convert(_read(name)["rule"], list[Rule])
+    return tuple(rules)

@@ -1,0 +1,122 @@
+"""What a value looks like by itself: random, made of words, a placeholder, a piece of code."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from functools import cache, lru_cache
+
+from agentsyncd.privacy.detect.rules import DATA, vocabulary
+
+UUID = re.compile(rb"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+HEX = re.compile(rb"(?:0x)?[0-9a-fA-F]+")
+DIGIT = re.compile(rb"\d")
+LETTER = re.compile(rb"[A-Za-z\x80-\xfe]")
+
+_WORD = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_NOT_ALNUM = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
+_TEMPLATE = re.compile(
+    rb"""\$\{.*|\$\(.*|\{\{.*|<%.*|\#\{.*|\\\(.*|%\(\w+\).*|%\w+%|%[-\d.]*[a-z]|\$env:\w+|\$\d|:[a-z_]+
+    |<[^<>]*>|<[A-Za-z_-]+|\{[\w.\[\]'"():!, -]*\}?|\[[A-Za-z _:.-]*\]?|\([A-Za-z _-]*\)?|__\w+__|@\w+@
+    |\$[A-Z_][A-Z0-9_]*|\$[a-z_]+(?:[A-Z][a-z]+)*|ENC[\[(].*|(?:op|vault|arn|secret|ssm|ref\+\w+):[/a].*""",
+    re.VERBOSE | re.DOTALL,
+)
+_INTERPOLATED = re.compile(rb"\$\{\w+[}:.]|\{\{ ?[.\w$]|\{[a-z_.]{3,}\}|\$\([a-z]{2,} ")
+_FILLER = re.compile(rb"\*{3}|\.{3}|x{5}|X{5}|#{4}|\xe2\x80[\xa2\xa6]|\xe2\x97\x8f|EXAMPLE|REDACTED")
+_LOCATION = re.compile(
+    rb"(?:~|\.{1,2}|\$\w+)?/[\w.@/*-]*|[A-Za-z]:\\.*|[a-z][a-z0-9+]*://.*|\\\\\w.*"
+    rb"|[\w.@/-]+\.(?:[a-z]{2,4}|p12|p8|properties|c|h)(?::\d+){0,2}"
+)
+_REFERENCE = re.compile(
+    rb"[&*!@$(\[{]{0,2}([A-Za-z_][\w$]*(?:(?:\??\.|::|->)[A-Za-z_$][\w$]*)*)([(\[<{?!]|$)"
+)
+
+
+@cache
+def dictionary() -> frozenset[bytes]:
+    """Words that are common in programmers' English."""
+    return frozenset((DATA / "words.txt").read_bytes().split())
+
+
+@cache
+def _common_pairs() -> frozenset[tuple[int, int]]:
+    joined = b" ".join(dictionary())
+    return frozenset(
+        pair for pair, count in Counter(zip(joined, joined[1:], strict=False)).items() if count >= 10
+    )
+
+
+def words_of(value: bytes) -> list[bytes]:
+    """`dbPassword_2` gives `db` and `password`."""
+    return [word.lower() for word in _WORD.findall(value)]
+
+
+@lru_cache(maxsize=8192)
+def _is_wordlike(word: bytes) -> bool:
+    if word in dictionary() or word in vocabulary("jargon"):
+        return True
+    if len(word) < 4:
+        return False
+    pairs = _common_pairs()
+    return sum(pair not in pairs for pair in zip(word, word[1:], strict=False)) <= len(word) // 9
+
+
+def wordiness(value: bytes) -> float:
+    """The share of the letters and digits that lie in something pronounceable."""
+    sample = value[:256]
+    size = len(sample.translate(None, _NOT_ALNUM))
+    return sum(len(word) for word in words_of(sample) if _is_wordlike(word)) / size if size else 1.0
+
+
+def is_random(value: bytes, shortest: int = 8) -> bool:
+    if len(value) < shortest or len(set(value[:256])) < min(6, len(value) // 2):
+        return False
+    if HEX.fullmatch(value):
+        return not value.isdigit() or len(value) >= 20
+    return bool(LETTER.search(value)) and wordiness(value) < 0.5
+
+
+def is_mixed(value: bytes) -> bool:
+    """Whether it has letters of both cases."""
+    return value.lower() != value != value.upper()
+
+
+def is_filler(value: bytes) -> bool:
+    """Whether it is, or is mostly, what people write in place of a token."""
+    if not _FILLER.search(value):
+        return False
+    # A real token that was merely cut short with an ellipsis is still worth masking.
+    return b"EXAMPLE" in value or not any(is_random(part, 16) for part in _FILLER.split(value[:512]))
+
+
+def is_placeholder(value: bytes) -> bool:
+    if _TEMPLATE.fullmatch(value) or _INTERPOLATED.search(value) or is_filler(value) or len(set(value)) < 3:
+        return True
+    words = words_of(value[:256])
+    if not vocabulary("placeholder").isdisjoint(words) and wordiness(value) >= 0.5:
+        return True
+    return value.lower() in vocabulary("no_value")
+
+
+def is_location(value: bytes) -> bool:
+    """A path, a file's name or a URL."""
+    return bool(_LOCATION.fullmatch(value)) and (
+        b"://" in value or b"." in value[-5:] or wordiness(value) >= 0.4
+    )
+
+
+def is_code(value: bytes) -> bool:
+    """A call, a look-up or a dotted name, such as `os.environ["KEY"]`."""
+    match = _REFERENCE.match(value[:200])
+    if not match:
+        return False
+    name, opener = match.groups()
+    if opener in (b"", b"!", b"?"):
+        compound = match.end() == len(value) and not name.replace(b"_", b"").isalnum()
+        return compound and not re.search(rb"\d\d(?<!64)(?<!32)(?<!256)", name) and wordiness(name) >= 0.5
+    return wordiness(name) >= 0.6 or (name.islower() and value[match.end() : match.end() + 1] in b"\"')")
+
+
+def is_public_id(value: bytes) -> bool:
+    """An id or a key that is meant to be seen, told by its prefix: `msg_…`, `pk_live_…`."""
+    return re.split(rb"[_:-]", value[:24], maxsplit=1)[0].lower() in vocabulary("id_prefix")

@@ -1,0 +1,227 @@
+"""Reads the value that follows a name, and judges whether it is a secret."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from agentsyncd.privacy.detect import shapes
+from agentsyncd.privacy.detect.names import Promise, names_a_credential
+from agentsyncd.privacy.detect.rules import vocabulary
+
+GLANCE = 300
+"""A value is judged by this many bytes, so that the work for each is bounded."""
+
+_OPENING = re.compile(
+    rb"""(?:(?:new[ ])?[\w.:\[\]]{0,30}(?:Secret\w{0,9}|String|byte|from|Some|[Vv]alue|\bof)\(|[bru@N$]|<!\[CDATA\[)?
+    (\\{0,7}(?:"{3}|'{3}|["'`])|\xe2\x80[\x9c\x98]|&quot;)""",
+    re.VERBOSE,
+)
+_CLOSING = {b"\xe2\x80\x9c": b"\xe2\x80\x9d", b"\xe2\x80\x98": b"\xe2\x80\x99"}
+_BARE = re.compile(rb"[^\s\x00-\x1f\xff]{1,%d}" % GLANCE)
+_BARE_END = re.compile(
+    rb"""\\+[nrt"']|["'`](?:$|[,;:)\]}>./\\])|[&;,|](?:[\w.-]{2,}[=:]|["'&]|$)|</\w|\]\]>|\xe2\x80|\xe3\x80|\xef\xbc"""
+)
+_REST = re.compile(rb"[\w+/=.~%-]*")
+_SCHEME = re.compile(
+    rb"(?i:bearer|basic|token|bot|apikey|api-key|key|ssws|oauth|negotiate|ntlm|splunk|jwt) +(?=\S)"
+)
+_SYMBOL = re.compile(rb"[!@#$%^&*+=?~|]")
+_PLAIN = re.compile(rb"[A-Za-z_.-]+[!?]?")
+_NUMBERED_NAME = re.compile(rb"[A-Za-z_.-]+[-_]?\d")
+_PAIRS = {ord(")"): b"(", ord("]"): b"[", ord("}"): b"{", ord(">"): b"<"}
+
+
+class Value(NamedTuple):
+    start: int
+    end: int
+    text: bytes
+    literal: bool
+    """It cannot be a variable's name: it is quoted, or stands where only a literal can."""
+
+
+def trim(value: bytes) -> bytes:
+    """Less the punctuation of the sentence or the code around it."""
+    while value and (
+        value[-1] in b".,;:\\\"'`"
+        or (value[-1] in _PAIRS and value.count(value[-1]) > value.count(_PAIRS[value[-1]]))
+    ):
+        value = value[:-1]
+    return value
+
+
+def skip_scheme(text: bytes, at: int) -> int:
+    """Past `Bearer ` and the like, which are no part of the value."""
+    scheme = _SCHEME.match(text, at, at + 24)
+    return scheme.end() if scheme else at
+
+
+def read_value(text: bytes, at: int, *, literal: bool = False) -> Value | None:
+    closing = None
+    if opening := _OPENING.match(text, at):
+        at = opening.end()
+        closing = _CLOSING.get(opening[1], opening[1])
+    if (after := skip_scheme(text, at)) > at:
+        at, literal = after, True
+    if closing and (end := _closing_quote(text, at, closing)) >= 0:
+        value = text[at:end].removesuffix(b"\\n").removesuffix(b"\\r")
+        # After `print("password: ` the quote closes a string and opens none.
+        if not value or value[0] in b" \t,;" or (value[0] in b"+.)" and value[-1] in b"+.( "):
+            return None
+        return Value(at, at + len(value), value, True)
+    if not (bare := _BARE.match(text, at)):
+        return None
+    stop = _BARE_END.search(bare[0])
+    value = trim(bare[0][: stop.start()] if stop else bare[0])
+    return Value(at, at + len(value), value, literal) if value else None
+
+
+def _closing_quote(text: bytes, at: int, quote: bytes) -> int:
+    end = text.find(quote, at, at + GLANCE)
+    while end > at and text[end - 1] == ord("\\") and quote[0] != ord("\\"):
+        end = text.find(quote, end + 1, at + GLANCE)
+    return -1 if end < 0 or text.find(b"\n", at, end) >= 0 else end
+
+
+def whole(text: bytes, value: Value) -> tuple[int, int]:
+    """The span of an accepted value, which may run on past what was judged."""
+    if len(value.text) < GLANCE - 8:
+        return value.start, value.end
+    rest = _REST.match(text, value.end)
+    return value.start, rest.end() if rest else value.end
+
+
+def keeps_promise(value: Value, promise: Promise) -> bool:
+    text = value.text
+    if promise is Promise.PIN:
+        return text.isdigit() and 3 <= len(text) <= 10 and len(set(text)) > 1
+    if promise is Promise.PASSWORD:
+        return is_password(text, literal=value.literal)
+    if promise is Promise.TOKEN:
+        return is_token(text, literal=value.literal)
+    return promise is Promise.MAYBE and is_long_token(text)
+
+
+def _is_something_else(value: bytes, literal: bool) -> bool:
+    return (
+        shapes.is_placeholder(value) or shapes.is_location(value) or (not literal and shapes.is_code(value))
+    )
+
+
+def is_password(value: bytes, *, literal: bool = True) -> bool:
+    """Whether what stands in a password's place is one."""
+    if len(value) < 4 or _is_something_else(value, literal) or is_jargon(value):
+        return False
+    if b" " in value:
+        return _is_passphrase(value)
+    if not value.isascii() and not re.search(rb"[0-9A-Za-z]", value):
+        return False  # A label in another script.
+    if not _PLAIN.fullmatch(value):
+        if _NUMBERED_NAME.fullmatch(value) and not literal and names_a_credential(value):
+            return False
+        return bool(re.search(rb"\w", value)) and not (
+            value[:1] in b"^[(" and re.search(rb"\]|\(\?|\\[dw]", value) and not shapes.is_random(value)
+        )
+    if shapes.is_random(value):
+        return True
+    words = shapes.words_of(value)
+    if names_a_credential(value) and (len(words) < 3 or vocabulary("boast").isdisjoint(words)):
+        return False
+    if literal:
+        return not (value.isupper() and b"_" in value) and not shapes.is_code(value)
+    return value.count(b"-") >= 2 and value[0] != ord("-")
+
+
+def _is_passphrase(value: bytes) -> bool:
+    words = value.lower().split()
+    if names_a_credential(value) or not value.isascii() or re.search(rb"[(){}<>=|]|: |\.$", value):
+        return False
+    if any(stands_out(word) for word in value.split()):
+        return True
+    return len(words) >= 3 and vocabulary("label_word").isdisjoint(words)
+
+
+def is_token(value: bytes, *, literal: bool = True) -> bool:
+    """Whether what stands in a token's or a secret's place is one."""
+    if len(value) < 6 or b" " in value or _is_something_else(value, literal) or shapes.is_public_id(value):
+        return False
+    if value.isdigit():
+        return len(value) >= 16
+    if has_random_part(value):
+        return True
+    if not literal:
+        return stands_out(value)
+    return stands_out(value, expected=True) or _is_made_up_phrase(value)
+
+
+def _is_made_up_phrase(value: bytes) -> bool:
+    """`purple-monkey-dishwasher`, but not `db-credentials`."""
+    words = shapes.words_of(value)
+    if not vocabulary("boast").isdisjoint(words):
+        return len(words) >= 2
+    return (
+        value.count(b"-") >= 2
+        and sum(word not in shapes.dictionary() for word in words if len(word) > 4) >= 2
+        and not names_a_credential(value)
+    )
+
+
+def has_random_part(value: bytes) -> bool:
+    if shapes.is_random(value, 10) or (shapes.DIGIT.search(value) and shapes.is_random(value)):
+        return not _TECHNICAL.fullmatch(value)
+    return any(shapes.is_random(part, 14) for part in re.split(rb"[_.:-]", value))
+
+
+def is_long_token(value: bytes) -> bool:
+    """Whether it is a secret though its name, such as `key`, is used for much else."""
+    if len(value) < 16 or not re.fullmatch(rb"[\w+/=.~%:!@#$^&*-]+", value) or shapes.UUID.search(value):
+        return False
+    if _is_something_else(value, False) or shapes.is_public_id(value):
+        return False
+    return any(shapes.is_random(part, 16) for part in re.split(rb"[:.]", value)) and not _TECHNICAL.fullmatch(
+        value
+    )
+
+
+_TECHNICAL = re.compile(
+    rb"""[\w@/.^~=<>-]*\d+\.\d+[\w.+-]*|[\d:./TZ_+-]+|\d+(?:[a-z]{1,3}|[KMGT]i?B|-[a-z]+)|\#\w+|--?[a-z].*
+    |[\w.+-]+@[\w-]+(?:\.[\w-]+)+|[A-Z]{2,10}-[\d-]+|[\w.-]+:\d+(?::\d+)?|L\d+(?:-L?\d+)?|\w+\[\w*\]""",
+    re.VERBOSE,
+)
+
+
+def is_jargon(value: bytes) -> bool:
+    """`argon2id`, `HS256`, `utf-8`: a technical term with digits in it."""
+    lower = value.lower()
+    return any(
+        part in vocabulary("versioned") for part in (lower, *re.findall(rb"^[a-z]+(?=-?\d)", lower))
+    ) and (len(value) <= 20 and not _SYMBOL.search(value))
+
+
+def stands_out(word: bytes, *, expected: bool = False) -> bool:
+    """Whether a word in running text looks like a password. Less will do where one is `expected`."""
+    if not 6 <= len(word) <= 128 or not word.isascii() or not shapes.LETTER.search(word):
+        return False
+    digit, symbol = shapes.DIGIT.search(word), _SYMBOL.search(word.rstrip(b"?!*"))
+    if not (digit or symbol):
+        return (
+            word.isalpha() and shapes.is_mixed(word[1:]) and len(word) >= 10 and shapes.wordiness(word) < 0.3
+        )
+    if (
+        _TECHNICAL.fullmatch(word)
+        or _is_something_else(word, False)
+        or is_jargon(word)
+        or shapes.is_public_id(word)
+    ):
+        return False
+    if re.match(rb"[A-Za-z_.-]{3,}(?:[=:/]|\+\+)|@[a-z]", word) and shapes.wordiness(word) >= 0.4:
+        return False
+    if expected:
+        return bool(digit) or shapes.is_mixed(word) or word[-1:] == b"!"
+    if shapes.HEX.fullmatch(word) or shapes.UUID.search(word):
+        return False
+    if digit and (symbol or word[-1:] == b"!"):
+        return True
+    return shapes.is_mixed(word) and (
+        shapes.is_random(word) or bool(re.fullmatch(rb"[A-Z][A-Za-z-]+\d{2,4}", word))
+    )

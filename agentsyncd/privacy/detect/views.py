@@ -1,0 +1,255 @@
+"""Decoded views of a text, each able to say where in the text a span of it came from."""
+
+from __future__ import annotations
+
+import binascii
+import html
+import re
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from agentsyncd.privacy.detect import shapes
+from agentsyncd.privacy.detect.rules import Finding, Span, compile_bytes, expand
+
+SEPARATOR = b"\n\xff\n"
+"""Parts the strings of a buffer. No UTF-8 text holds it."""
+
+ESCAPE_TRIGGER = (
+    r"\x1b|[\x00\x08]|\\(?:[nrt]\S|[\x22/]|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|033|e\[)|%[0-7c-fC-F][0-9a-fA-F]"
+    r"|&(?:#\d|#x|amp;|quot;|lt;|apos;)|\xe2\x80[\x8b-\x8d]|\xe2\x81\xa0|\xef\xbb\xbf|\xc2\xad|\^\[\["
+)
+_ESCAPE = re.compile(
+    rb"""((?:\x1b|\\u001[bB]|\\x1[bB]|\\033|\\e|\^\[)(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)
+    |\\(?:[nrt"'/\\]|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2})|%[0-9a-fA-F]{2}|&(?:\#\d{1,6}|\#x[0-9a-fA-F]{1,5}|amp|quot|lt|gt|apos);
+    |\x00|\x08|\xe2\x80[\x8b-\x8d]|\xe2\x81\xa0|\xef\xbb\xbf|\xc2\xad)""",
+    re.VERBOSE,
+)
+_GUTTER = expand("<<gutter>>").encode()
+_BREAK = re.compile(
+    rb"""((?:["'][ ]?[+.]?)?[ ]{0,3}(?:\\|\xe2\x94\x82)?\r?\n%s(?:(?:\xe2\x94\x82|\#|//)[ ]+)?(?:[+.][ ])?["']?|["'][ ]?[+.]?[ ]?["'])"""
+    % _GUTTER
+)
+_BREAK_BEFORE = re.compile(rb"(?<=[\w+/=.-])" + _BREAK.pattern + rb"\Z")
+_PIECE = re.compile(rb"[\w+/.-]+=*")
+
+_TURN = r"(?:[A-Za-z][0-9]|[0-9][A-Za-z]|[a-z][A-Z][a-z]?[A-Z0-9])"
+_RUN = compile_bytes(rf"[\w+/-]*{_TURN}[\w+-]*{_TURN}[\w+/-]{{9,}}={{0,2}}")
+_SPACED_HEX = re.compile(rb"[ :,]|0x|\\x")
+HEX_BYTES_TRIGGER = (
+    r"(?:[2-7][0-9a-fA-F](?:[ :]|, ?0x)){11}[2-7][0-9a-fA-F]|(?:[2-7][0-9a-f][2-7][0-9a-f] ){6}"
+)
+_HEX_BYTES = re.compile(rb"(?:[0-7][0-9a-fA-F](?:[ :]|, ?0x)?){12,}")
+_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+_TEXT = bytes(range(32, 127)) + b"\t\r\n"
+
+
+class _Unescaped(dict[bytes, bytes]):
+    def __missing__(self, escape: bytes) -> bytes:
+        plain = _unescape(escape)
+        if len(self) < 4096:
+            self[escape] = plain
+        return plain
+
+
+def _unescape(escape: bytes) -> bytes:
+    if escape[:1] == b"%" or (escape[:2] == b"\\x" and len(escape) == 4):
+        return bytes([min(int(escape[-2:], 16), 0xFE)])
+    if escape[:1] == b"&":
+        return html.unescape(escape.decode()).encode()
+    if escape[:2] == b"\\u" and len(escape) == 6:
+        return chr(int(escape[2:], 16)).encode(errors="replace")
+    if escape[:1] == b"\\" and len(escape) == 2:
+        return {b"n": b"\n", b"r": b"\r", b"t": b"\t"}.get(escape[1:], escape[1:])
+    return b""
+
+
+_UNESCAPED = _Unescaped()
+
+
+def random_runs(text: bytes) -> list[Span]:
+    """The runs of token characters that change often between letters and digits, or between cases."""
+    return [match.span() for match in _RUN.finditer(text)]
+
+
+def _as_text(data: bytes) -> bytes | None:
+    if data[1:8:2] == b"\0\0\0\0":  # UTF-16, as PowerShell encodes its commands.
+        data = data.replace(b"\0", b"")
+    odd = data.translate(None, _TEXT)
+    if len(odd) > 2 + len(data) // 20 and "\ufffd" in data[:600].decode(errors="replace")[:-1]:
+        return None
+    return data.replace(b"\xff", b"?") if len(data) >= 6 and len(odd) * 2 < len(data) else None
+
+
+def decode_base64(run: bytes) -> bytes | None:
+    """What the run encodes, if that is text."""
+    run = run.rstrip(b"=").translate(_URL_SAFE)
+    try:
+        return _as_text(binascii.a2b_base64(run[: len(run) - (len(run) % 4 == 1)] + b"=="))
+    except binascii.Error:
+        return None
+
+
+def _decode_run(run: bytes) -> bytes | None:
+    digits = _SPACED_HEX.sub(b"", run) if _SPACED_HEX.search(run, 0, 6) else run
+    if shapes.HEX.fullmatch(digits):
+        return _as_text(binascii.a2b_hex(digits[: len(digits) & ~1])) if b"x" not in digits else None
+    return decode_base64(run)
+
+
+# Base64 of ASCII uses few of its symbols in three places out of four, which tells it from other runs.
+_ENCODED_TEXT = re.compile(
+    rb"(?:[CDI-Za-f][AC-HQS-Xgi-nwy-z0-3][ABEFIJMNQRUVYZcdghklopstwx014589][\w+/-]){4}|(?:[2-7][0-9a-fA-F]){10}"
+)
+
+
+def encoded_regions(text: bytes, runs: Sequence[Span], hex_lines: Sequence[int]) -> list[int]:
+    regions: list[Span] = []
+    for start, end in runs:
+        if end - start >= 16 and (first := _ENCODED_TEXT.search(text, start, min(end, start + 400))):
+            step = 2 if shapes.HEX.fullmatch(first[0]) else 4
+            aligned = start + (first.start() - start) % step
+            regions.append(
+                (aligned if _decode_run(text[aligned : min(end, aligned + 64)]) else first.start(), end)
+            )
+    for start, end in pairs(hex_lines):
+        regions += [match.span() for match in _HEX_BYTES.finditer(text, start, end)]
+    return [offset for region in sorted(regions) for offset in region]
+
+
+def _continues(text: bytes, left: bytes, right: re.Match[bytes]) -> bool:
+    """Whether the piece after a break is more of the token before it."""
+    piece = right[0][:64]
+    if re.match(rb"[A-Za-z_]+=", piece) and shapes.wordiness(piece) > 0.4:
+        return False
+    if text[right.end() : right.end() + 1] in (b":", b"(") or not re.search(rb"\w", piece):
+        return False
+    if len(piece) >= 7 and shapes.HEX.fullmatch(piece):
+        return bool(shapes.HEX.fullmatch(left[-7:])) or left[-1:] in b"_-"
+    return shapes.wordiness(piece) < 0.6 and not shapes.UUID.match(piece)
+
+
+def broken_regions(text: bytes, runs: Sequence[Span]) -> list[int]:
+    """The stretches in which a token may be wrapped over lines or joined from several literals."""
+    regions: list[int] = []
+    for start, end in runs:
+        if regions and end <= regions[-1]:
+            continue
+        stop = end
+        while (gap := _BREAK.match(text, stop)) and (piece := _PIECE.match(text, gap.end())):
+            if text[stop - 1] == ord("=") or not _continues(text, text[max(start, stop - 8) : stop], piece):
+                break
+            stop = piece.end()
+        earlier = None
+        if text[start - 1 : start] in b"\n\t \"'\x92":
+            earlier = _BREAK_BEFORE.search(text, max(0, start - 40), start)
+            if earlier and not _is_stub(text[max(0, earlier.start() - 40) : earlier.start()]):
+                earlier = None
+        if stop > end or earlier:
+            first = earlier.start() if earlier else start
+            floor = max(regions[-1] if regions else 0, first - 200)
+            regions += (max(floor, text.rfind(b"\n", floor, first) + 1), stop)
+    return regions
+
+
+def _is_stub(line_end: bytes) -> bool:
+    """Whether a line ends in the first few characters of a token, such as `ghp_a1`."""
+    stub = re.search(rb"[\w.+/-]*\Z", line_end)
+    return bool(
+        stub
+        and 2 <= len(stub[0]) < 36
+        and (re.search(rb"[_-]\w{0,12}$", stub[0]) or shapes.wordiness(stub[0]) < 0.5)
+    )
+
+
+def pairs(offsets: Sequence[int]) -> Iterator[Span]:
+    return zip(offsets[::2], offsets[1::2], strict=True)
+
+
+Pieces = tuple[list[bytes], list[bytes]]
+"""The source, cut up, and what each piece becomes. Even pieces stay as they are."""
+
+
+def unescape(source: bytes) -> Pieces:
+    before = _ESCAPE.split(source)
+    after = before.copy()
+    after[1::2] = map(_UNESCAPED.__getitem__, before[1::2])
+    return before, after
+
+
+def rejoin(source: bytes) -> Pieces:
+    before: list[bytes] = []
+    after: list[bytes] = []
+    for region in source.split(SEPARATOR):
+        pieces = _INNER_BREAK.split(region)
+        before += (*pieces, SEPARATOR)
+        pieces[1::2] = [b""] * (len(pieces) // 2)
+        after += (*pieces, SEPARATOR)
+    return before, after
+
+
+_INNER_BREAK = re.compile(rb"(?<=[\w+/.-])" + _BREAK.pattern + rb"(?=[\w+/.-])")
+
+
+def decode(source: bytes) -> Pieces:
+    before, after = [b""], [b""]
+    for run in source.split(SEPARATOR):
+        before += (run, SEPARATOR)
+        after += (_decode_run(run) or b"", SEPARATOR)
+    return before, after
+
+
+Decoder = Callable[[bytes], Pieces]
+
+
+class Recipe(NamedTuple):
+    """Enough to build a view again without a search. It holds no text."""
+
+    decoder: Decoder
+    regions: array[int]
+    inner: list[Recipe]
+
+
+class View:
+    """The given regions of a text, decoded and joined."""
+
+    def __init__(self, source: bytes, decoder: Decoder, regions: Sequence[int]) -> None:
+        self._regions = regions
+        self._before, self._after = decoder(
+            SEPARATOR.join([source[start:end] for start, end in pairs(regions)])
+        )
+        self.text = b"".join(self._after)
+        self._tables: tuple[list[int], list[int], list[int]] | None = None
+
+    def in_source(self, findings: list[Finding]) -> list[Finding]:
+        return [Finding(*self._source_span(start, end), by, value) for start, end, by, value in findings]
+
+    def _source_span(self, start: int, end: int) -> Span:
+        """A span that touches a decoded piece takes in all of that piece's source."""
+        if self._tables is None:
+            sizes = (stop - first + len(SEPARATOR) for first, stop in pairs(self._regions))
+            self._tables = (
+                list(accumulate(map(len, self._after), initial=0)),
+                list(accumulate(map(len, self._before), initial=0)),
+                list(accumulate(sizes, initial=0)),
+            )
+        shown, hidden, joined = self._tables
+        first, last = bisect_right(shown, start) - 1, bisect_right(shown, end - 1) - 1
+        start = hidden[first] + (0 if first % 2 else start - shown[first])
+        end = hidden[last + 1] if last % 2 else hidden[last] + end - shown[last]
+        region = min(bisect_right(joined, start) - 1, len(joined) - 2)
+        shift = self._regions[2 * region] - joined[region]
+        return start + shift, min(end + shift, self._regions[2 * region + 1])
+
+
+def search_views(
+    text: bytes, recipes: Sequence[Recipe], search: Callable[[bytes], list[Finding]]
+) -> list[Finding]:
+    """Apply a search to the text and to each view that was found in it before."""
+    found = search(text)
+    for recipe in recipes:
+        view = View(text, recipe.decoder, recipe.regions)
+        found += view.in_source(search_views(view.text, recipe.inner, search))
+    return found

@@ -1,0 +1,76 @@
+"""The second opinion on redacted text: Kingfisher's offline scanner, and our own surest rules."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from kingfisher_sdk import DetectionPolicy, Rules, Scanner
+
+from agentsyncd.errors import GateRefused, describe
+from agentsyncd.files import make_private_folder
+from agentsyncd.privacy.detect import shapes
+from agentsyncd.privacy.detect.rules import Detector, Finding
+from agentsyncd.privacy.screen import Screen
+
+_SECONDS = 60
+_SECONDS_PER_BYTE = 2e-6
+_WINDOW = 2 << 20
+_OVERLAP = 1 << 16
+# With these bytes in it, Kingfisher may take the text for UTF-16, and report offsets into another text.
+_PLAIN = bytes.maketrans(b"\x00\xff", b"  ")
+
+
+class Gate:
+    def __init__(self, cache: Path) -> None:
+        self._screen = Screen(cache)
+        try:
+            # Inline ignores would let a comment in a log hide the secret beside it.
+            policy = DetectionPolicy(inline_ignores=False, markup_context=False)
+            self._scanner = Scanner(_rules(cache), policy=policy)
+        except Exception as error:
+            raise _failed(error) from None
+
+    def find(self, text: bytes) -> list[Finding]:
+        """Masks must have been blanked out of the text."""
+        found = self._screen.find(text)
+        for base in range(0, len(text), _WINDOW):
+            found += self._scan(text[base : base + _WINDOW + _OVERLAP], base)
+        return found
+
+    def _scan(self, window: bytes, base: int) -> list[Finding]:
+        try:
+            reports = self._scanner.scan(
+                window.translate(_PLAIN), timeout=_SECONDS + len(window) * _SECONDS_PER_BYTE
+            )
+        except Exception as error:
+            raise _failed(error) from None
+        found = []
+        for report in reports:
+            value, place = report.secret.encode(errors="replace"), report.location
+            if report.visible and place["start_offset"] < _WINDOW and not _is_harmless(value):
+                name = re.sub(r"[^a-z0-9]+", "-", report.rule_id.lower().rpartition(".")[2])[:64]
+                detector = Detector(name, "secret", report.confidence == "high")
+                found.append(
+                    Finding(base + place["start_offset"], base + place["end_offset"], detector, value)
+                )
+        return found
+
+
+def _rules(cache: Path) -> Rules:
+    try:
+        make_private_folder(cache / "gate")
+    except OSError:
+        return Rules(cache=False)
+    return Rules(cache_dir=cache / "gate")
+
+
+def _is_harmless(value: bytes) -> bool:
+    """A mask of ours, or a placeholder. `curl -u` is reported with the user's name before the password."""
+    return any(
+        shapes.is_placeholder(part) for part in (value[:4096], value.rpartition(b":")[2][:4096]) if part
+    )
+
+
+def _failed(error: Exception) -> GateRefused:
+    return GateRefused(f"the gate's scanner failed ({describe(error)})", hint="Run `agentsyncd doctor`.")

@@ -1,0 +1,244 @@
+"""Finds the spellings of the names in a session, and gives each a keyed stand-in."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator
+from enum import Enum, auto
+from functools import lru_cache
+from typing import NamedTuple
+
+from ahocorasick_rs import BytesAhoCorasick, MatchKind
+
+from agentsyncd.privacy.detect.rules import Detector, Finding, vocabulary
+from agentsyncd.privacy.identity import Clue, is_ordinary
+from agentsyncd.privacy.ledger import matches
+
+ID = Detector("id", "identity")
+
+_JOINTS = ("", " ", "-", "_", ".", "+", "/", "\n", "  ", "\\ ", ", ", "\u00a0")
+_WORD = re.compile(r"[^\W_]+")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_ID_HEAD = 5
+_SHORTEST_ID = 7
+# Where a name that is also a word is surely the name. `{}` is the part that is replaced.
+_USER_PLACES = (
+    "/home/{}", "/users/{}", "\\users\\{}", "\\users\\\\{}", "-home-{}", "-users-{}", "~{}/", "user={}", "logname={}",
+    "username={}", "pytest-of-{}", "/media/{}/", "/mail/{}", "password for {}:",
+)  # fmt: skip
+_OWNER_PLACES = (".com/{}/", ".com:{}/", ".org/{}/", ".org:{}/", "/repos/{}/", "ghcr.io/{}/", "--repo {}/")
+_HOST_PLACES = ("@{}:", "@{} ", "hostname={}", "linux {} ", "darwin {} ", "{}.local")
+
+
+class Edge(Enum):
+    ANYWHERE = auto()
+    WORD = auto()
+    """Not inside a longer word. A change of case, a digit or `_` ends a word."""
+    PATH = auto()
+    """At the start of a path."""
+
+
+class Spelling(NamedTuple):
+    detector: Detector
+    name: bytes
+    edge: Edge
+    lead: int = 0
+    trail: int = 0
+    """How many bytes at each end are context, and stay."""
+
+
+Spellings = list[tuple[bytes, Spelling]]
+
+
+class Pseudonyms:
+    def __init__(self, key: bytes) -> None:
+        self._key = hashlib.sha256(key).digest()
+        self._names: dict[tuple[str, bytes], bytes] = {}
+
+    def id(self, raw: str) -> str:
+        return hashlib.blake2s(
+            raw.encode(errors="replace"), key=self._key, digest_size=12, person=b"id"
+        ).hexdigest()
+
+    def of(self, detector: Detector, name: bytes) -> bytes:
+        if detector == ID:
+            return self.id(name.decode()).encode()
+        known = self._names.get((detector.id, name))
+        if known is None:
+            digest = hashlib.blake2s(name, key=self._key, digest_size=4, person=b"name").hexdigest()
+            known = self._names[detector.id, name] = f"{detector.id}_{digest}".encode()
+        return known
+
+
+def _cases(text: str) -> set[bytes]:
+    """`bytes.lower` folds only ASCII, so other letters are listed in each case and each normal form."""
+    if text.isascii():
+        return {text.lower().encode()}
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    forms = {
+        text,
+        text.lower(),
+        text.upper(),
+        text.title(),
+        *([plain] if len(plain) >= len(text) - 1 else []),
+    }
+    return {
+        unicodedata.normalize(form, each).encode(errors="replace").lower()
+        for each in forms
+        for form in ("NFC", "NFD")
+    }
+
+
+def _joinings(text: str) -> set[bytes]:
+    words = _WORD.findall(_HUMP.sub(" ", text))
+    joined = {joint.join(parts) for joint in _JOINTS for parts in (words, _WORD.findall(text))}
+    return {case for each in {text, *joined} if each for case in _cases(each)}
+
+
+def _everywhere(role: str, text: str, name: str | None = None) -> Iterator[tuple[bytes, Spelling]]:
+    canonical = "".join(_WORD.findall((name or text).lower())).encode(errors="replace")
+    for needle in sorted(_joinings(text)):
+        if (
+            needle == text.lower().encode(errors="replace")
+            or not is_ordinary(needle.decode(errors="replace"))
+            or role == "name"
+        ):
+            edge = Edge.ANYWHERE if len(needle) >= 8 and not is_ordinary(text) else Edge.WORD
+            yield needle, Spelling(Detector(role, "identity"), canonical, edge)
+
+
+def _in_places(
+    role: str, text: str, places: Iterable[str], edge: Edge = Edge.WORD
+) -> Iterator[tuple[bytes, Spelling]]:
+    canonical = "".join(_WORD.findall(text.lower())).encode(errors="replace")
+    for place in places:
+        lead, _, trail = (part.lower().encode(errors="replace") for part in place.rpartition("{}"))
+        for name in sorted(_cases(text)):
+            yield (
+                lead + name + trail,
+                Spelling(Detector(role, "identity"), canonical, edge, len(lead), len(trail)),
+            )
+
+
+def _home_spellings(path: str) -> Iterator[tuple[bytes, Spelling]]:
+    parent, _, name = path.rpartition("/")
+    if name:
+        yield from _in_places("user", name, [parent + "/{}"], Edge.PATH)
+        yield from _in_places(
+            "user",
+            re.sub(r"\W|_", "-", name),
+            [re.sub(r"\W|_", "-", parent) + "-{}" + "-" * (not parent)],
+            Edge.PATH,
+        )
+
+
+def _person_spellings(text: str) -> Iterator[tuple[bytes, Spelling]]:
+    parts = text.split()
+    if len(parts) > 1 or not is_ordinary(text):
+        yield from _everywhere("person", text)
+    else:
+        yield from _in_places("person", text, ("author: {}", "user: {}", "user.name={}"))
+    if len(parts) > 1:
+        for variant in (f"{parts[-1]} {parts[0]}", f"{parts[0]} {parts[-1]}", parts[0][0] + parts[-1]):
+            if not is_ordinary(variant):
+                yield from _everywhere("person", variant, text)
+        for part in parts:
+            if not is_ordinary(part.strip(".,")):
+                yield from _everywhere("person", part.strip(".,"))
+
+
+def _configured_spellings(text: str) -> Iterator[tuple[bytes, Spelling]]:
+    yield from _everywhere("name", text)
+    words = _WORD.findall(text)
+    while len(words) > 1 and words[-1].lower().encode() in vocabulary("company_suffix"):
+        words.pop()
+        if len(words) > 1 or not is_ordinary(words[0]):
+            yield from _everywhere("name", " ".join(words), text)
+
+
+@lru_cache(maxsize=512)
+def _spellings(clue: Clue) -> Spellings:
+    role, text = clue
+    if role == "home":
+        return list(_home_spellings(text))
+    if role == "person":
+        return list(_person_spellings(text))
+    if role == "name":
+        return list(_configured_spellings(text))
+    if role == "email":
+        return list(_in_places(role, text, ["{}"]))
+    if role == "host":
+        short = text.partition(".")[0]
+        if short.lower() == "localhost" or short.isdigit():
+            return []
+        return list(_in_places(role, short, _HOST_PLACES) if is_ordinary(short) else _everywhere(role, short))
+    if not is_ordinary(text):
+        return list(_everywhere(role, text))
+    if role == "owner":
+        return list(_in_places(role, text, _OWNER_PLACES))
+    listing = f" {text} {text} "
+    return [
+        *_in_places(role, text, _USER_PLACES),
+        *_in_places(role, text, ["{}@"]),
+        *_in_places(role, listing.strip(), [" {} "]),
+        *_in_places(role, text, [" {}  staff", " {} staff"]),
+    ]
+
+
+class Names:
+    """Finds the names and ids of one session."""
+
+    def __init__(self, clues: Iterable[Clue], ids: Collection[str]) -> None:
+        table: dict[bytes, Spelling] = {}
+        for clue in clues:
+            for needle, spelling in _spellings(clue):
+                table.setdefault(needle, spelling)
+        # A session may have a great many call ids, but they begin in few ways.
+        self._ids = ids
+        self._id_sizes: dict[bytes, list[int]] = {}
+        for head, size in sorted({(raw[:_ID_HEAD], len(raw)) for raw in ids}, reverse=True):
+            if size >= _SHORTEST_ID and head.isascii():
+                self._id_sizes.setdefault(head.lower().encode(), []).append(size)
+        self._id_search = BytesAhoCorasick(list(self._id_sizes)) if self._id_sizes else None
+        self._id_size_list = list(self._id_sizes.values())
+        self._spellings = list(table.values())
+        self._search = BytesAhoCorasick(list(table), MatchKind.LeftmostLongest) if table else None
+
+    def find(self, text: bytes) -> list[Finding]:
+        lower = text.lower()
+        found = []
+        for index, start, end in matches(self._search, lower):
+            detector, name, edge, lead, trail = self._spellings[index]
+            if edge is Edge.ANYWHERE or _has_edges(text, start, end, edge):
+                found.append(Finding(start + lead, end - trail, detector, name))
+        for index, start, _ in matches(self._id_search, lower, overlapping=True):
+            for size in self._id_size_list[index]:
+                raw = text[start : start + size]
+                if (
+                    raw.decode(errors="replace") in self._ids
+                    and not raw.isalpha()
+                    and (size > 16 or _has_edges(text, start, start + size, Edge.WORD))
+                ):
+                    found.append(Finding(start, start + size, ID, raw))
+                    break
+        return found
+
+
+def _has_edges(text: bytes, start: int, end: int, edge: Edge) -> bool:
+    before, first, last, after = (
+        text[start - 1 : start],
+        text[start : start + 1],
+        text[end - 1 : end],
+        text[end : end + 1],
+    )
+    if edge is Edge.PATH:
+        return not (
+            before.isalnum()
+            or before in (b".", b"_", b"-")
+            or (last != b"-" and (after.isalnum() or after == b"_"))
+        )
+    joined_before = before.isalpha() and first.isalpha() and not (before.islower() and first.isupper())
+    joined_after = after.isalpha() and last.isalpha() and not (last.islower() and after.isupper())
+    return not (joined_before or joined_after or (last.isdigit() and after.isdigit()))

@@ -1,0 +1,173 @@
+"""Turns a sheet into the strings that may leave, under one profile."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from agentsyncd.config.profiles import Profile
+from agentsyncd.privacy.content import Plan, note
+from agentsyncd.privacy.detect.rules import Detector, Finding, Span
+from agentsyncd.privacy.detect.views import SEPARATOR, search_views
+from agentsyncd.privacy.identity import Clue
+from agentsyncd.privacy.ledger import Copies, Ledger, rank
+from agentsyncd.privacy.masks import mask
+from agentsyncd.privacy.patterns import Allowed, compile_pattern
+from agentsyncd.privacy.pseudonyms import Names, Pseudonyms
+from agentsyncd.privacy.sheet import Sheet
+from agentsyncd.privacy.study import Notes, Study
+
+_CUSTOM = Detector("custom", "custom")
+_FILE = Detector("file contents dropped", "custom")
+_UNFINISHED_WORD = re.compile(r"(?<=\s)\S{1,200}\Z")
+
+
+class Rewriter:
+    """Numbers its masks in the order in which they are written, so it serves one pass."""
+
+    def __init__(self, study: Study, ledger: Ledger, profile: Profile, key: bytes) -> None:
+        self._redaction = profile.redaction
+        self._allowed = Allowed(profile.redaction.allow)
+        self._patterns = [compile_pattern(pattern) for pattern in profile.redaction.patterns]
+        self.known = {
+            value: entry.detector for value, entry in ledger.items() if self.wants(entry.detector, value)
+        }
+        self.copies = Copies(self.known) if self.known else None
+        self.pseudonyms = Pseudonyms(key)
+        self._names = None
+        if profile.anonymization.enabled:
+            configured = [Clue("name", name.strip()) for name in profile.anonymization.names]
+            self._names = Names([*configured, *study.clues], study.ids)
+        self._masks: dict[bytes, tuple[str, bytes]] = {}
+        self.counts = Counter[str]()
+
+    def wants(self, detector: Detector, value: bytes) -> bool:
+        """Whether the profile masks this."""
+        if detector.kind == "pii":
+            return self._redaction.pii and value not in self._allowed
+        return (detector.high or self._redaction.secrets == "all") and value not in self._allowed
+
+    def rewrite(self, sheet: Sheet, notes: Notes, plan: Plan, extra: Iterable[Finding] = ()) -> list[bytes]:
+        """A string that needs no change is the sheet's own object."""
+        found = [finding for finding in (*notes.findings, *extra) if finding.value in self.known]
+        if self.copies or self._names or self._patterns:
+            found += search_views(sheet.text, notes.views, self._search)
+        edits = by_string(sheet, found)
+        strings = sheet.strings.copy()
+        long = {index for index, limit in plan.limits.items() if len(strings[index]) > limit}
+        for index in sorted((edits.keys() | plan.excerpts.keys() | long) - plan.replaced.keys()):
+            changes = edits.get(index, [])
+            if index in plan.excerpts:
+                changes = _around(plan.excerpts[index], changes, strings[index])
+            limit = plan.limits.get(index)
+            strings[index] = (
+                self.render(strings[index], changes)
+                if limit is None
+                else self._render_within(strings[index], changes, limit)
+            )
+        for index, replacement in plan.replaced.items():
+            strings[index] = replacement
+        return strings
+
+    def _search(self, text: bytes) -> list[Finding]:
+        found = self.copies.find(text) if self.copies else []
+        for pattern in self._patterns:
+            for match in pattern.finditer(text):
+                if match[0] and match[0].strip(b"*") and match[0] not in self._allowed:
+                    found.append(Finding(*match.span(), _CUSTOM, match[0]))
+        return found + self._names.find(text) if self._names else found
+
+    def render(self, string: bytes, changes: list[Finding]) -> bytes:
+        pieces, at = [], 0
+        for start, end, detector, value in changes:
+            pieces += (string[at:start], self._stand_in(detector, value))
+            at = end
+        pieces.append(string[at:])
+        return b"".join(pieces)
+
+    def _render_within(self, string: bytes, changes: list[Finding], room: int) -> bytes:
+        """As `render`, but cut after `room` characters. Neither a mask nor a word is cut in two."""
+        pieces, at = [], 0
+        for start, end, detector, value in [*changes, Finding(len(string), len(string), _FILE, b"")]:
+            plain = string[at : min(start, at + 4 * max(room, 0) + 4)].decode(errors="ignore")
+            if len(plain) > room:
+                # Half a token would get past the gate, which knows only whole ones.
+                kept = plain[: max(room, 0)]
+                if not plain[len(kept)].isspace() and (
+                    word := _UNFINISHED_WORD.search(kept, max(0, len(kept) - 201))
+                ):
+                    kept = kept[: word.start()]
+                head = kept.encode()
+                return b"".join([*pieces, head, note("truncated", string[at + len(head) :])])
+            pieces += (string[at:start], self._stand_in(detector, value))
+            room -= len(plain) + len(pieces[-1])
+            room, at = max(room, 0), end
+        return b"".join(pieces)
+
+    def _stand_in(self, detector: Detector, value: bytes) -> bytes:
+        if detector.kind == "identity":
+            return self.pseudonyms.of(detector, value)
+        if detector is _FILE:
+            return value
+        if value not in self._masks:
+            name = self.known.get(value, detector).id
+            self._masks[value] = name, mask(name, len(self._masks) + 1)
+        name, text = self._masks[value]
+        self.counts[name] += 1
+        return text
+
+
+def _merged(found: list[Finding]) -> Iterator[Finding]:
+    """Overlapping findings become one, named by the surest and then the longest."""
+    found.sort()
+    best, (start, end) = found[0], found[0][:2]
+    for finding in found:
+        if finding.start >= end:
+            yield Finding(start, end, best.detector, best.value)
+            best, start, end = finding, finding.start, finding.end
+        elif finding is not best:
+            end = max(end, finding.end)
+            best = max(best, finding, key=lambda each: (rank(each.detector), each.end - each.start))
+    yield Finding(start, end, best.detector, best.value)
+
+
+def by_string(sheet: Sheet, found: list[Finding]) -> dict[int, list[Finding]]:
+    """The findings of each string, in order and apart, with offsets into that string."""
+    edits: dict[int, list[Finding]] = {}
+    starts = sheet.starts
+    for start, end, detector, value in _merged(found) if found else ():
+        index = sheet.string_at(start)
+        while index < len(sheet.strings) and starts[index] < end:
+            base = starts[index]
+            first, last = max(start, base) - base, min(end, starts[index + 1] - len(SEPARATOR)) - base
+            if first < last:
+                edits.setdefault(index, []).append(
+                    Finding(*_whole_characters(sheet.strings[index], first, last), detector, value)
+                )
+            index += 1
+    return edits
+
+
+def _whole_characters(string: bytes, start: int, end: int) -> Span:
+    while start and string[start] & 0xC0 == 0x80:
+        start -= 1
+    while end < len(string) and string[end] & 0xC0 == 0x80:
+        end += 1
+    return start, end
+
+
+def _around(excerpts: list[Span], changes: list[Finding], string: bytes) -> list[Finding]:
+    """The excerpts' notes, and what is left of the changes outside them."""
+    notes = [Finding(start, end, _FILE, note(_FILE.id, string[start:end])) for start, end in excerpts]
+    result: list[Finding] = []
+    pending = changes[::-1]
+    for cut in notes:
+        while pending and pending[-1].start < cut.end:
+            change = pending.pop()
+            if change.start < cut.start:
+                result.append(change._replace(end=min(change.end, cut.start)))
+            if change.end > cut.end:
+                pending.append(change._replace(start=cut.end))
+        result.append(cut)
+    return result + pending[::-1]
