@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from agentsyncd.cli.common import App, open_app, to_option
 from agentsyncd.cli.terminal import plural, say
 from agentsyncd.errors import AgentSyncError
-
-if TYPE_CHECKING:
-    from agentsyncd.export import Stored
+from agentsyncd.export import FORMATS, Opened, Stored, export
+from agentsyncd.privacy.payload import read_envelope, read_events
+from agentsyncd.store.overview import Entry
+from agentsyncd.store.records import PayloadRow
+from agentsyncd.sync.readback import Readback
 
 format_option = click.option(
     "--format",
     "format_name",
-    type=click.Choice(["atif", "jsonl"]),
+    type=click.Choice(list(FORMATS)),
     default="jsonl",
     show_default=True,
     help="A Harbor trajectory per session, or one dataset with a card.",
@@ -31,9 +35,39 @@ out_option = click.option(
 )
 
 
-def write_export(sessions: Iterable[Stored], format_name: str, out: Path) -> None:
-    from agentsyncd.export import export
+@click.command("export")
+@format_option
+@out_option
+@to_option
+def export_command(format_name: str, out: Path, to: str | None) -> None:
+    """Write what was sent to a destination as a dataset."""
+    app = open_app()
+    destination = app.preferred_destination(to)
+    say(f"Reading what was sent to {destination.name}.")
+    with Readback(app.store, app.config) as readback:
+        write_export(_sent_sessions(app, readback, destination.id), format_name, out)
 
+
+def _sent_sessions(app: App, readback: Readback, destination: int) -> Iterator[Stored]:
+    entries = app.store.overview.entries(destination=destination)
+    for entry in sorted(entries, key=lambda entry: (entry.agent, entry.session_id)):
+        if not (row := readback.latest_sent(entry)):
+            continue
+        if app.store.sessions.get(entry.session).opt_out:
+            say(f"Left out {entry.session_id}, which was opted out after it was sent.")
+        else:
+            yield Stored(entry.session_id, partial(_open, readback, entry, row))
+
+
+@contextmanager
+def _open(readback: Readback, entry: Entry, row: PayloadRow) -> Iterator[Opened]:
+    with readback.open(entry, row) as file:
+        envelope = read_envelope(file)
+        file.seek(0)
+        yield envelope, read_events(file)
+
+
+def write_export(sessions: Iterable[Stored], format_name: str, out: Path) -> None:
     report = export(sessions, format_name, out.expanduser())
     say(f"Exported {plural(report.written, 'session')} to {out}.")
     if report.unredacted:
