@@ -59,3 +59,21 @@ def home(tmp_path_factory, monkeypatch):
 def gate_cache(pytestconfig):
     """One cache of the compiled rules for all tests, because compiling them takes seconds."""
     return pytestconfig.cache.mkdir("agentsyncd-rules")
+
+
+@pytest.fixture
+def machine(home, gate_cache):
+    from tests.support.machine import Machine
+
+    machine = Machine(home, gate_cache)
+    yield machine
+    machine.stop_daemons()
+
+
+@pytest.fixture
+def endpoint():
+    from tests.support.endpoint import Endpoint
+
+    endpoint = Endpoint()
+    yield endpoint
+    endpoint.close()

@@ -107,7 +107,8 @@ def _destinations(status: Status) -> Iterator[str]:
 
 def _waiting(status: Status, now: float) -> Iterator[str]:
     if held := status.counts["held"]:
-        yield f"{paint(plural(held, 'session'), fg='yellow', bold=True)} held for you. Run `agentsyncd review`."
+        count = paint(plural(held, "session"), fg="yellow", bold=True)
+        yield f"{count} held for you. Run `agentsyncd review`."
     if oldest := status.daemon.oldest_unsent_at:
         yield f"The oldest session still to be sent was last written {_since(oldest, now)}."
 

@@ -46,9 +46,9 @@ def print_table(
 
 
 def wrap(text: str, indent: str, first: str | None = None) -> str:
-    """Fit a message to the terminal. Paths and commands in backticks stay whole, so that they can be copied."""
+    """Fit a message to the terminal. Paths, and commands in backticks, stay whole for copying."""
     width = min(shutil.get_terminal_size().columns, 100) if sys.stdout.isatty() else sys.maxsize
-    lines = []
+    lines: list[str] = []
     for paragraph in re.sub(r"`[^`\n]*`", lambda match: match[0].replace(" ", "\0"), text).split("\n"):
         lines += textwrap.wrap(
             paragraph,

@@ -48,9 +48,10 @@ class Resolver:
             default = self._profile(chosen, "AGENTSYNC_PROFILE")
         tables = {ARCHIVE: DestinationTable(), **settings.destinations}
         plain = settings.model_dump(exclude={"sources", "destinations", "rules", "profiles"})
+        plain["default_profile"] = default.name
         limits = Limits(**{key: plain.pop(key) for key in Limits.__struct_fields__})
         return Config(
-            **plain | {"default_profile": default.name},
+            **plain,
             limits=limits,
             sources={name: self._source(name, table) for name, table in settings.sources.items()},
             destinations={n: self._destination(n, t, default) for n, t in tables.items() if t.enabled},

@@ -1,4 +1,4 @@
-"""Starting workers when there is work, and dealing with those that crash or stall. `run` and `sync` share it."""
+"""Starting workers when there is work, and dealing with those that crash or stall."""
 
 from __future__ import annotations
 
@@ -50,7 +50,8 @@ class _Process:
 
     def _listen(self, orders: Orders, report: Report, on_exit: Callable[[], None]) -> None:
         with self.popen, suppress(BrokenPipeError):
-            assert self.popen.stdin and self.popen.stdout
+            assert self.popen.stdin is not None
+            assert self.popen.stdout is not None
             pickle.dump(orders, self.popen.stdin)
             self.popen.stdin.flush()
             for line in self.popen.stdout:

@@ -45,7 +45,8 @@ class Deliveries(Table[DeliveryRow]):
     def last_failure(self, destination: int) -> str | None:
         """The reason of the approved delivery whose upload failed last."""
         clauses = "WHERE state = 'approved' AND destination = ? AND attempts > 0 ORDER BY failed_at DESC"
-        return (delivery := self._first(clauses, destination)) and delivery.reason
+        delivery = self._first(clauses, destination)
+        return delivery.reason if delivery else None
 
     def end_waiting(self) -> None:
         sql = "UPDATE deliveries SET retry_at = 0, failed_at = 0 WHERE state = 'approved' AND failed_at > 0"

@@ -82,7 +82,7 @@ class Context:
 
 
 def put_in_force(store: Store, configuration: Configuration, now: float) -> Context:
-    """Register the destinations, and queue for judging all that was judged under another config or release."""
+    """Register the destinations, and queue again all that was judged under another config or release."""
     config = configuration.config
     enabled = sorted((adapter.id, adapter.version) for adapter in installed().enabled(config))
     shared = (config.rules, config.limits, enabled, __version__, rules_version())

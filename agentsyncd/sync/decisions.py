@@ -1,4 +1,4 @@
-"""What a person can decide about a delivery. Each function says whether the delivery was in a state for it."""
+"""What a person can decide about a delivery. Each function says whether its state allowed that."""
 
 from __future__ import annotations
 

@@ -59,7 +59,7 @@ def delivery_problems(store: Store, tallies: Sequence[Tally]) -> Iterator[Proble
     for entry in store.overview.half_withdrawn():
         yield Problem(
             f"{entry.destination_name} may still hold {entry.session_id}, which you withdrew",
-            f"Run `agentsyncd withdraw {entry.session_id} --to {entry.destination_name}` again, or ask its owner.",
+            f"Run `agentsyncd withdraw {entry.session_id} --to {entry.destination_name}` again.",
         )
 
 

@@ -1,4 +1,4 @@
-"""Preparing a finished session: read it once, build what each destination may get, and record the decisions."""
+"""Preparing a finished session: read it once, build what each destination may get, record the decisions."""
 
 from __future__ import annotations
 
@@ -179,7 +179,8 @@ class Preparer:
 
     def _record(self, reading: Reading, built: Built) -> None:
         """Takes out of `built` the drafts that it keeps."""
-        store, changes, kept = self._store, [], []
+        store, changes = self._store, []
+        kept: list[int] = []
         with store.write(durable=bool(built)):
             if store.sessions.get(reading.session.id).signature != reading.session.signature:
                 return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
 from collections.abc import Collection, Iterable, Iterator
 
@@ -19,6 +20,7 @@ from agentsyncd.sync.health import broken_adapters
 from agentsyncd.sync.opt_out import apply_markers
 
 BATCH = 500
+MOST_UNLISTED = 5
 _RESET_BY_A_WRITE = (
     "files",
     "size",
@@ -57,6 +59,8 @@ class Scanner:
                 problems[adapter.id] = Problem(
                     f"The adapter {adapter.id} cannot list its sessions: {fault}", hint
                 )
+            for path, reason in itertools.islice(adapter.unlisted().items(), MOST_UNLISTED):
+                problems[path] = Problem(f"{path} cannot be listed: {reason}", "Mend its permissions.")
         apply_markers(self._store)
         self._store.notes.set_time("scanned_at", now)
         return self._store.notes.set_problems("adapter", problems)

@@ -1,6 +1,6 @@
 """The short-lived process that reads, redacts and sends. Only it ever holds transcript text.
 
-Its parent writes pickled `Orders` to stdin and keeps that pipe open: when it closes, the worker exits at once.
+Its parent writes pickled `Orders` to stdin and keeps that pipe open: when it closes, the worker exits.
 Outcomes come back on stdout, a JSON line each.
 """
 
@@ -40,7 +40,7 @@ LINGER_SECONDS = 3.0
 
 
 class Worker:
-    """Prepares in its own thread, and sends in one thread for each destination, so that none delays another."""
+    """Prepares in its own thread, and sends in a thread per destination, so that none delays another."""
 
     def __init__(self, ctx: Context, since: float | None = None) -> None:
         self._ctx = ctx
