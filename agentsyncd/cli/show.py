@@ -1,0 +1,105 @@
+"""`show`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from agentsyncd.cli.common import App, open_app, prefer
+from agentsyncd.cli.completing import destination_names, session_ids
+from agentsyncd.cli.terminal import say
+from agentsyncd.cli.views.page import html_page
+from agentsyncd.cli.views.passages import Conversation
+from agentsyncd.cli.views.text import page, whole
+from agentsyncd.config.model import ARCHIVE
+from agentsyncd.errors import AgentSyncError
+from agentsyncd.privacy.payload import chunks
+from agentsyncd.store.overview import Entry
+from agentsyncd.store.records import PayloadRow, State
+from agentsyncd.sync.readback import Readback
+
+
+@click.command("show")
+@click.argument("given", metavar="ID", shell_complete=session_ids)
+@click.option("--to", metavar="NAME", shell_complete=destination_names, help="As this destination gets it.")
+@click.option("--json", "as_json", is_flag=True, help="Print the very bytes of the payload.")
+@click.option("--html", "as_html", is_flag=True, help="Print one self-contained page.")
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Write the JSON or page here.")
+def show_command(given: str, to: str | None, as_json: bool, as_html: bool, out: Path | None) -> None:
+    """Show what would be, or was, sent.
+
+    Without --to, as the one destination other than the archive gets it.
+    """
+    if as_json and as_html:
+        raise click.UsageError("Give --json or --html, not both.")
+    if out and not (as_json or as_html):
+        raise click.UsageError("--out needs --json or --html.")
+    app = open_app()
+    entry = _entry(app, given, to)
+    with Readback(app.store, app.config) as readback:
+        if not (row := readback.latest(entry)):
+            raise _nothing_to_show(app, readback, entry)
+        if caveat := _caveat(entry, row):
+            say(caveat)
+        with readback.open(entry, row) as file:
+            if as_json:
+                _write(chunks(file), out)
+            elif as_html:
+                _write(map(str.encode, html_page(Conversation(file), about(app, entry, row))), out)
+            else:
+                page(whole(Conversation(file), about(app, entry, row)))
+
+
+def about(app: App, entry: Entry, row: PayloadRow | None) -> dict[str, str]:
+    url = app.store.destinations.get(entry.destination).url
+    return {
+        "Session": entry.session_id + (f", revision {row.revision}" if row else ""),
+        "To": url if url == entry.destination_name else f"{entry.destination_name} ({url})",
+        "State": f"{entry.state}: {entry.reason}",
+    }
+
+
+def _entry(app: App, given: str, to: str | None) -> Entry:
+    entries = app.entries(given, to)
+    if not entries:
+        raise AgentSyncError(
+            f"{given} has no delivery" + (f" to {to}" if to else ""),
+            hint=f"`agentsyncd submit {given} --dry-run` shows what one would hold.",
+        )
+    names = [entry.destination_name for entry in entries]
+    name = to or prefer([n for n in names if n != ARCHIVE and n in app.config.destinations] or names)
+    return entries[names.index(name)]
+
+
+def _nothing_to_show(app: App, readback: Readback, entry: Entry) -> AgentSyncError:
+    others = [other for other in app.store.overview.entries(session=entry.session) if readback.latest(other)]
+    hint = None
+    if entry.state is State.QUEUED:
+        hint = "Run `agentsyncd sync` first."
+    elif others:
+        hint = f"Add `--to {others[0].destination_name}` to see that copy."
+    elif entry.state is State.ACTIVE:
+        hint = f"`agentsyncd submit {entry.session_id} --dry-run` shows it as it is now."
+    state = f"{entry.state} for {entry.destination_name} ({entry.reason})"
+    return AgentSyncError(f"There is nothing to show: {entry.session_id} is {state}", hint=hint)
+
+
+def _caveat(entry: Entry, row: PayloadRow) -> str | None:
+    if row.sent_at and entry.state is not State.SENT:
+        return f"This is revision {row.revision}, which was sent. The session is now {entry.state}."
+    if entry.state in (State.ACTIVE, State.QUEUED):
+        return "This is out of date: the session or the config has changed, and it will be judged again."
+    return None
+
+
+def _write(pieces: Iterable[bytes], out: Path | None) -> None:
+    if out is None:
+        sys.stdout.buffer.writelines(pieces)
+        sys.stdout.buffer.flush()
+        return
+    with out.expanduser().open("wb") as file:
+        file.writelines(pieces)
+    say(f"Wrote {out}.")

@@ -1,0 +1,114 @@
+"""A conversation for a terminal or a pipe. Its text is indented, so it cannot pass for one of our headings."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import click
+
+from agentsyncd.cli.terminal import inert, one_line, paint
+from agentsyncd.cli.views.passages import MASK, Conversation, Finding, Kind, Passage, local_time
+
+WIDEST = 100
+LONGEST_WRAPPED = 20_000
+FINDINGS_SHOWN = 8
+_STYLES: dict[Kind, dict[str, Any]] = {
+    "user": {"fg": "green", "bold": True},
+    "assistant": {"fg": "blue", "bold": True},
+    "system": {"dim": True},
+    "reasoning": {"fg": "magenta"},
+    "call": {"fg": "cyan"},
+    "result": {"fg": "cyan", "dim": True},
+    "error": {"fg": "red"},
+}
+
+
+def page(pieces: Iterable[str]) -> None:
+    """Through the user's pager on a terminal; else straight out."""
+    os.environ.setdefault("LESS", "FRX")
+    click.echo_via_pager(pieces)
+
+
+def highlighted(text: str) -> str:
+    return MASK.sub(lambda match: paint(match[0], fg="black", bg="yellow"), text)
+
+
+def screen_width() -> int:
+    return min(max(shutil.get_terminal_size().columns, 40), WIDEST)
+
+
+def heading(conversation: Conversation, about: Mapping[str, str]) -> str:
+    """`about` is what the store knows and the payload does not: where it goes, and why."""
+    facts = {**about, **{fact.label: fact.text for fact in conversation.facts()}}
+    title = _fit(one_line(conversation.title.text) or "Untitled session", "")
+    return "\n".join([highlighted(paint(title, bold=True)), *fact_lines(facts)])
+
+
+def fact_lines(facts: Mapping[str, str]) -> Iterator[str]:
+    for label, text in facts.items():
+        yield paint(f"  {label:9}", dim=True) + highlighted(_fit(one_line(text), " " * 11)[11:])
+
+
+def whole(conversation: Conversation, about: Mapping[str, str]) -> Iterator[str]:
+    yield heading(conversation, about)
+    for passage in conversation.passages():
+        yield _passage(passage)
+
+
+def _passage(passage: Passage) -> str:
+    is_tool = passage.kind in ("call", "result", "error")
+    indent = "    " if is_tool else "  "
+    asides = " · ".join(filter(None, [local_time(passage.timestamp, "%H:%M:%S"), *passage.asides]))
+    label = paint(one_line(passage.label), **_STYLES[passage.kind])
+    head = f"{indent[2:]}{label}" + (paint(f"  {one_line(asides)}", dim=True) if asides else "")
+    text = inert(passage.text.replace("\r\n", "\n").strip("\n"))
+    if passage.is_prose:
+        body = "\n".join(_fit(line, indent) for line in text.split("\n"))
+    else:
+        body = indent + text.replace("\n", f"\n{indent}")
+    gap = "\n" if passage.kind in ("result", "error") else "\n\n"
+    return f"{gap}{head}\n{highlighted(body)}" if text else f"{gap}{head}"
+
+
+def _fit(line: str, indent: str) -> str:
+    if not sys.stdout.isatty() or not screen_width() < len(indent) + len(line) < LONGEST_WRAPPED:
+        return indent + line
+    hanging = indent + " " * min(len(line) - len(line.lstrip(" ")), 20)
+    return textwrap.fill(
+        line,
+        screen_width(),
+        initial_indent=indent,
+        subsequent_indent=hanging,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def findings_in_context(conversation: Conversation, secrets: Iterable[str]) -> Iterator[str]:
+    """Each masked value where it first appears; secrets before personal data."""
+    secret_masks = tuple(f"[REDACTED:{name}:" for name in secrets)
+    seen: set[str] = set()
+    groups: tuple[list[str], list[str]] = ([], [])
+    for finding in conversation.findings():
+        if finding.mask not in seen and finding.passage.label != "Title":
+            seen.add(finding.mask)
+            group = groups[not finding.mask.startswith(secret_masks)]
+            if len(group) < FINDINGS_SHOWN:
+                group.append(_finding(finding))
+    if seen:
+        yield paint("\nFindings", bold=True)
+    yield from [*groups[0], *groups[1]][:FINDINGS_SHOWN]
+    if len(seen) > FINDINGS_SHOWN:
+        yield f"  and {len(seen) - FINDINGS_SHOWN:,} more values"
+    if dropped := [n for n in secrets if not any(mask.startswith(f"[REDACTED:{n}:") for mask in seen)]:
+        yield "\n" + _fit(f"Also found, outside the conversation that is sent: {', '.join(dropped)}.", "  ")
+
+
+def _finding(finding: Finding) -> str:
+    place = paint(f"  {one_line(finding.passage.label)[:14]:14}  ", dim=True)
+    return place + highlighted(one_line(finding.in_context(screen_width() - 18)))
