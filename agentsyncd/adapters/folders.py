@@ -112,17 +112,17 @@ class Folders:
             self.unlisted[folder] = error.strerror or type(error).__name__
 
 
-class HeadFacts(Generic[T]):
-    """Remembers what a file's first records say, until the file changes."""
+class FileFacts(Generic[T]):
+    """Remembers what was learned from a file, until the file changes."""
 
     def __init__(self) -> None:
-        self._known: dict[str, tuple[int, int, T | None]] = {}
+        self._known: dict[int, tuple[int, T | None]] = {}  # By hashes, to keep the resident daemon small.
 
     def get(self, file: LogFile, learn: Callable[[LogFile], T | None]) -> T | None:
-        inode, changed, fact = self._known.get(file.path, (-1, 0, None))
-        if inode != file.inode or changed != file.ctime_ns:
+        state, fact = self._known.get(hash(file.path), (None, None))
+        if state != hash(file):
             fact = learn(file)
-            self._known[file.path] = (file.inode, file.ctime_ns, fact)
+            self._known[hash(file.path)] = (hash(file), fact)
         return fact
 
 

@@ -102,7 +102,8 @@ class Reader(Generic[T]):
 
     def _glance(self, line: bytes, file: LogFile, limits: Limits) -> list[tuple[bytes, T]]:
         with suppress(*_REFUSED):
-            return [(line, self._decode(line))]
+            record = self._decode(line)
+            return [] if repair.nests_deeper(line, limits.max_nesting) else [(line, record)]
         with suppress(LimitExceeded):
             return self.mend(line, file, limits, Metrics())
         return []

@@ -26,7 +26,7 @@ class BrokenArchive(OSError):
 class _Unpacked(io.RawIOBase):
     """Unlike the library's own stream reader, this one notices a frame that is cut short."""
 
-    def __init__(self, packed: io.BufferedReader, path: str) -> None:
+    def __init__(self, packed: io.BufferedIOBase, path: str) -> None:
         self._chunks = self._unpack(packed, path)
         self._left = memoryview(b"")
 
@@ -41,7 +41,7 @@ class _Unpacked(io.RawIOBase):
         return count
 
     @staticmethod
-    def _unpack(packed: io.BufferedReader, path: str) -> Iterator[bytes]:
+    def _unpack(packed: io.BufferedIOBase, path: str) -> Iterator[bytes]:
         import zstandard
 
         frame = zstandard.ZstdDecompressor().decompressobj()
@@ -61,7 +61,7 @@ def rewritten(file: LogFile) -> OSError:
 
 
 @contextmanager
-def _opened(file: LogFile) -> Iterator[tuple[io.BufferedReader, int]]:
+def _opened(file: LogFile) -> Iterator[tuple[io.BufferedIOBase, int]]:
     """The stream, and how many of its bytes may be read."""
     # O_NONBLOCK, in case a FIFO has taken the file's place since it was detected.
     unbuffered = io.FileIO(file.path, opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK))

@@ -20,7 +20,7 @@ IsRecord = Callable[[dict[str, Any]], bool]
 
 _BLANK = re.compile(r"[ \t\r\n\ufeff]*")
 _OBJECT = re.compile(r'\{\s{0,8}"')
-_NOT_OPENERS = bytes(set(range(256)) - set(b"[{"))
+_NOT_SYNTAX = bytes(set(range(256)) - set(b'[]{}"\\/bfnrtu'))
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 _STEP = [(byte in b"[{") - (byte in b"]}") for byte in range(256)]
 # Each failed attempt can cost a pass over the line, so their number is bounded by this many characters.
@@ -53,9 +53,11 @@ def loads(data: bytes | str | Raw) -> Any:
 
 def nests_deeper(data: bytes, limit: int) -> bool:
     """Whether valid JSON has more than `limit` levels."""
-    if len(data.translate(None, _NOT_OPENERS)) <= limit:
+    # Few records have even that many brackets. Deleting them is twice as quick as `count`.
+    if len(data) - len(data.replace(b"{", b"", limit + 1).replace(b"[", b"", limit + 1)) <= limit:
         return False
-    structure = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    syntax = data.translate(None, _NOT_SYNTAX)
+    structure = syntax.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
     depth = in_string = 0
     for start in range(0, len(structure), 1 << 16):
         pieces = structure[start : start + (1 << 16)].split(b'"')

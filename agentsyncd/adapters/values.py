@@ -19,6 +19,7 @@ UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MEDIA_TYPE = re.compile(r"(?:data:)?([\w.+-]{1,40}/[\w.+-]{1,80})", re.ASCII)
 _TYPE_NAME = re.compile(r"[\w.:-]{1,80}", re.ASCII)
+_NORMAL_TIME = re.compile(r"\d{4}-\d\d-\d\dT(?!24)\d\d:\d\d:\d\d\.\d{3}Z", re.ASCII)
 _TITLE_LENGTH = 100
 _REMEMBERED = 8192
 
@@ -34,7 +35,7 @@ def utc_time(value: object) -> str | None:
         return None
     try:
         moment = datetime.fromisoformat(value)
-        if len(value) == 24 and value[4::3] == "--T::.Z" and value[20:23].isdigit() and value[11:13] != "24":
+        if _NORMAL_TIME.fullmatch(value):
             return value
         moment = moment.astimezone(UTC) if moment.tzinfo else moment
     except (ValueError, OverflowError):

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from agentsyncd.adapters.claude_code.records import READER, Record, text_of
 from agentsyncd.adapters.contract import DetectedSession, LogFile
-from agentsyncd.adapters.folders import Folders, HeadFacts, Listing, most_complete, names
+from agentsyncd.adapters.folders import FileFacts, Folders, Listing, most_complete, names
 from agentsyncd.adapters.values import UUID, encodable
 from agentsyncd.config.model import Limits
 
@@ -25,8 +25,20 @@ def agent_id(path: str) -> str | None:
     return encodable(name[6:].removesuffix(_SUFFIX)) if name.startswith("agent-") else None
 
 
-def is_warmup(head: Iterable[Record]) -> bool:
-    first = next((record for record in head if record.type in ("user", "assistant")), None)
+def _first_turn(file: LogFile, limits: Limits) -> Record | None:
+    return next((each for each in READER.head(file, limits) if each.type in ("user", "assistant")), None)
+
+
+def is_subagent(file: LogFile, limits: Limits) -> bool:
+    """A main log may have been given any name, so the records must agree with it."""
+    if agent_id(file.path) is None:
+        return False
+    first = _first_turn(file, limits)
+    return first is None or bool(first.is_sidechain) or "/subagents/" in file.path
+
+
+def is_warmup(file: LogFile, limits: Limits) -> bool:
+    first = _first_turn(file, limits)
     return first is not None and bool(first.is_sidechain) and text_of(first.said) == "Warmup"
 
 
@@ -41,7 +53,7 @@ def logged_id(file: LogFile, limits: Limits) -> str | None:
 class Finder:
     def __init__(self) -> None:
         self.folders = Folders()
-        self._owners: HeadFacts[str] = HeadFacts()
+        self._owners: FileFacts[str] = FileFacts()
         self._irregular: dict[str, tuple[Listing, dict[str, list[str]]]] = {}
 
     def sessions(
@@ -104,7 +116,7 @@ class Finder:
         return self._owners.get(file, lambda _: self._parent(file, limits))
 
     def _parent(self, subagent: LogFile, limits: Limits) -> str | None:
-        if is_warmup(READER.head(subagent, limits)):
+        if is_warmup(subagent, limits):
             return None
         return logged_id(subagent, limits)
 

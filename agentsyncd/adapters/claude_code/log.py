@@ -47,10 +47,13 @@ class _Queue:
         if record.type == "assistant":
             self._removed.clear()
         elif record.type == "user" and not record.is_tool_traffic:
-            self._logged(_find(self._removed, hash(text_of(record.said)), -1))
+            text = hash(text_of(record.said))
+            self._logged(_find(self._removed, text, -1))
+            # An entry left by a killed process would otherwise put every later one out of step.
+            self._waiting.pop(_find(self._waiting, text, -1), None)
         elif record.type == "attachment" and (prompt := attachments.queued_prompt(record)) is not None:
-            queued = self._removed | self._waiting
-            self._logged(_find(queued, hash(text_of(prompt)), next(iter(self._removed), -1)))
+            text, oldest = hash(text_of(prompt)), next(iter(self._removed), -1)
+            self._logged(_find(self._removed, text, _find(self._waiting, text, oldest)))
 
     def _logged(self, position: int) -> None:
         self._seen.add(position)

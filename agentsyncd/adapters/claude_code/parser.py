@@ -8,9 +8,9 @@ import msgspec
 
 from agentsyncd.adapters import logfile, repair
 from agentsyncd.adapters.claude_code import attachments, sidecars, speech
-from agentsyncd.adapters.claude_code.discovery import agent_id, is_warmup
+from agentsyncd.adapters.claude_code.discovery import agent_id, is_subagent, is_warmup
 from agentsyncd.adapters.claude_code.log import Log
-from agentsyncd.adapters.claude_code.records import READER, TITLES, TOOL_USES, Block, Body, Record, text_of
+from agentsyncd.adapters.claude_code.records import TITLES, TOOL_USES, Block, Body, Record, text_of
 from agentsyncd.adapters.claude_code.tools import Tools
 from agentsyncd.adapters.contract import DetectedSession, LogFile
 from agentsyncd.adapters.values import count_unknown, dig, remember, string, title_from, utc_time
@@ -24,6 +24,7 @@ _IGNORED_TYPES = """
 """
 _IGNORED = frozenset((*_IGNORED_TYPES.split(), *TITLES))
 _BOUNDARIES = ("compact_boundary", "microcompact_boundary")
+_TRAFFIC = (ToolCall, ToolResult)
 _DEEPEST = 16
 """Subagents nested deeper than this follow the conversation instead of sitting inside it."""
 
@@ -36,13 +37,13 @@ class SessionLogs:
         self.limits = limits
         sidecars.check_subagents_listed(ref)
         first = ref.files[0]
-        self.main = None if agent_id(first.path) else Log(first, limits)
+        self.main = None if is_subagent(first, limits) else Log(first, limits)
         self.subagents: dict[str, LogFile] = {}
         self.spawned_by: dict[str, str] = {}
         self._surveyed: dict[str, Log] = {}
         for file in ref.files[1 if self.main is not None else 0 :]:
             logfile.check_readable(file)
-            if not is_warmup(READER.head(file, limits)):
+            if not is_warmup(file, limits):
                 thread = agent_id(file.path) or "agent"
                 while thread in self.subagents:
                     thread += "+"
@@ -98,7 +99,7 @@ class _Pass:
             if record.type in _IGNORED:
                 continue
             for event in self._record_events(record, position in log.absorbed):
-                if self._untold and depth < _DEEPEST:
+                if self._untold and depth < _DEEPEST and isinstance(event, _TRAFFIC):
                     yield from self._spawned(event, record, abandoned, depth)
                 event.timestamp = utc_time(record.timestamp)
                 event.thread, event.abandoned = own_thread, abandoned
@@ -112,10 +113,10 @@ class _Pass:
         elif not self._session.title and type(event) is Message and event.role == "user":
             self._session.title = None if event.abandoned or event.file_contents else title_from(event.text)
 
-    def _spawned(self, event: Event, record: Record, abandoned: bool, depth: int) -> Iterator[Event]:
+    def _spawned(
+        self, event: ToolCall | ToolResult, record: Record, abandoned: bool, depth: int
+    ) -> Iterator[Event]:
         """A subagent's events go just before the result of the call that started it."""
-        if not isinstance(event, ToolCall | ToolResult):
-            return
         thread = self._logs.spawned_by.get(event.call_id)
         if isinstance(event, ToolCall):
             if thread and thread in self._untold:

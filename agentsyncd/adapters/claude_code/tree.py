@@ -86,7 +86,12 @@ class Tree:
                     slots[slot] = position
                 else:
                     self.replayed[position] = True
-        self.parents = array("i", (slots[self._slot(key)] if key else NOWHERE for key in self._parent_ids))
+        self.parents = parents = array("i", range(-1, count - 1))  # Most records follow their parent.
+        for position, key in enumerate(self._parent_ids):
+            if not key:
+                parents[position] = NOWHERE
+            elif not position or key != ids[position - 1] or self.replayed[position - 1]:
+                parents[position] = slots[self._slot(key)]
         del self._parent_ids[:]
         self._put_in_order()
         self._find_abandoned()

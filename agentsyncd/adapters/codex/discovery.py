@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from agentsyncd.adapters.codex import records
 from agentsyncd.adapters.contract import DetectedSession, LogFile
-from agentsyncd.adapters.folders import Folders, HeadFacts, Listing, most_complete, names
+from agentsyncd.adapters.folders import FileFacts, Folders, Listing, most_complete, names
 from agentsyncd.adapters.values import UUID, encodable
 from agentsyncd.config.model import Limits
 
@@ -37,7 +37,7 @@ def _is_rollout(name: str) -> bool:
 class Finder:
     def __init__(self) -> None:
         self.folders = Folders()
-        self._logged_ids: HeadFacts[str] = HeadFacts()
+        self._logged_ids: FileFacts[str] = FileFacts()
         self._irregular: set[str] = set()
         """Rollouts whose names hold no id."""
 

@@ -31,7 +31,7 @@ def _without_replays(entries: Iterator[Entry]) -> Iterator[Entry]:
     seen: dict[int, None] = {}
     previous, latest, replaying = 0, "", False
     for entry in entries:
-        digest, item, at = hash(entry.data.rstrip()), entry.payload, entry.timestamp or ""
+        digest, item, at = hash(entry.data), entry.payload, entry.timestamp or ""
         if digest in seen:
             identified = entry.ordinal is not None or item.call_id or item.id
             replaying = bool(replaying or identified or digest == previous or "" < at < latest)
@@ -49,7 +49,10 @@ class Rollout:
     def __init__(self, file: LogFile, limits: Limits, locate: Locate) -> None:
         self._file = file
         self._limits = limits
-        self.header = records.first_header(self.entries(Metrics()))
+        damage = Metrics()
+        self.header = records.first_header(self.entries(damage))
+        self.header_in_doubt = damage.unreadable_lines > 0
+        """If a fork's own header is lost, the first one that can be read is its parent's."""
         self.own_from = self._find_own_start(locate)
         self.taken_back = self._find_rollbacks() if logfile.mentions(file, b"thread_rolled_back") else []
         """Ranges of positions, in order."""

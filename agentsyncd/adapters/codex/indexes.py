@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from agentsyncd.adapters import logfile, repair
 from agentsyncd.adapters.contract import LogFile
-from agentsyncd.adapters.folders import HeadFacts
+from agentsyncd.adapters.folders import FileFacts
 from agentsyncd.adapters.jsonl import Reader
 from agentsyncd.adapters.values import dig, items, string
 from agentsyncd.config.model import Limits
@@ -25,7 +25,7 @@ class _Title(Struct):
 
 class Indexes:
     def __init__(self) -> None:
-        self._tables: HeadFacts[dict[str, str]] = HeadFacts()
+        self._tables: FileFacts[dict[str, str]] = FileFacts()
 
     def title(self, thread: str, homes: Iterable[str], limits: Limits) -> str | None:
         for home in homes:

@@ -62,6 +62,8 @@ class Pass:
             yield Message(role="system", text=_MISSING_BASE)
         for rollout in self._thread.rollouts:
             self._facts.learn_header(rollout.header)
+            if rollout.header_in_doubt:
+                self._facts.descend_from(rollout.header.id)
             yield from self._rollout_events(rollout)
         self._facts.note_response(None)
 

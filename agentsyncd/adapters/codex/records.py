@@ -165,7 +165,7 @@ def _is_record(value: dict[str, Any]) -> bool:
 
 
 def _is_bare_record(value: dict[str, Any]) -> bool:
-    return "record_type" in value or string(value.get("type")) in _BARE_ITEMS
+    return _is_record(value) or string(value.get("type")) in _BARE_ITEMS
 
 
 def _matters(record: Record) -> bool:
@@ -186,10 +186,10 @@ _decode_payload = msgspec.json.Decoder(Payload).decode
 
 
 def entries(file: LogFile, limits: Limits, metrics: Metrics) -> Iterator[Entry]:
-    opening = next(logfile.chunks(file), b"")[:200]
+    opening = next(logfile.chunks(file), b"")[:100_000]
     if _DOCUMENT.match(opening):
         return to_entries(_document_records(file, limits, metrics), metrics)
-    reader = _BARE_READER if opening.startswith(b'{"id":') else READER
+    reader = READER if b'"payload"' in opening else _BARE_READER
     return to_entries(reader.read(file, limits, metrics), metrics)
 
 
@@ -237,5 +237,4 @@ def head(file: LogFile, limits: Limits) -> Iterator[Entry]:
 
 def first_header(records: Iterable[Entry]) -> Header:
     """The thread's own header. Any later one is a parent's."""
-    first = next(iter(records), None)
-    return first.header() if first and first.type == "session_meta" else Header()
+    return next((entry.header() for entry in islice(records, 3) if entry.type == "session_meta"), Header())

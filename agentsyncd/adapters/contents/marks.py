@@ -14,7 +14,7 @@ WHOLE: Marks = (Excerpt(),)
 BEGIN_PATCH = "*** Begin Patch"
 
 _PATCH_HEADER = re.compile(
-    r"^\*\*\* (?:(?:Begin|End) Patch\r?$|End of File\r?$|(?:(?:Add|Update|Delete) File|Move to): .*)", re.M
+    r"\n\*\*\* (?:(?:Begin Patch|End Patch|End of File)\r?$|(?:(?:Add|Update|Delete) File|Move to): .*)", re.M
 )
 
 
@@ -45,9 +45,9 @@ def shifted(spans: Iterable[Span], offset: int) -> list[Span]:
 def patch_spans(patch: str) -> list[Span]:
     """All of a patch but the lines that name its files."""
     spans, start = [], 0
-    for header in _PATCH_HEADER.finditer(patch):
+    for header in _PATCH_HEADER.finditer(f"\n{patch}"):
         spans.append((start, header.start() - 1))
-        start = header.end() + 1
+        start = header.end()
     spans.append((start, len(patch)))
     return [(start, end) for start, end in spans if start < end and not patch[start:end].isspace()]
 

@@ -35,17 +35,24 @@ _GROUP_ENDS = ("", "}", "done", "fi", "esac")
 _FIND_ACTIONS = frozenset({"-exec", "-execdir", "-ok", "-okdir", "-x", "-X", "--exec", "--exec-batch"})
 
 _ASSIGNMENT = re.compile(r"\w+\+?=")
-_SCRIPT_OPTION = re.compile(r"-[a-z]*c[a-z]*|-command|/c", re.I)
+_SCRIPT_OPTION = re.compile(r"-[a-z]{0,6}c[a-z]{0,6}|-command|/c", re.I)
 _INLINE_OPTION = re.compile(r"-[a-zA-Z0-9]{0,6}[ceEpr]|--eval|--print|eval")
 _LOOP_OPTION = re.compile(r"-[0-9lawi]*[np][0-9lawnpei]*")
 _READS = re.compile(
     r"open|read|Read|load|require\(|getsource|linecache|fileinput|file_get|slurp|subprocess|system\(|exec|dotenv|<>"
 )
 _WRITES = re.compile(
-    r"""[wW]rite|appendFile|dump\(|file_put|file ?=|inplace|['"](?:[wax][bt+]?|>>?[^'"]{0,200})['"]"""
+    r"""[wW]rite|appendFile|dump\(|file_put|file ?=|inplace|[,=(] ?['"]>|[,=] ?['"][wax][bt+]?['"]"""
 )
 
+_MAY_WRITE = re.compile(
+    r"[<>](?!/dev/null|&)|tee|sponge|dd |[pP]atch|apply| am|cron|-[cC]ontent|-[fF]ile |-[nErszu]{0,6}i|eval"
+    r"|python|py -|node|deno|bun |tsx -|ruby|perl|php|lua|script -|elixir|julia"
+)
+"""A script with none of these has no text of its own to put in a file."""
+
 _DEEPEST = 4
+_LONGEST_OPTION = 200
 _LONGEST = 200_000
 """A script longer than this without its here-documents is not worth taking apart: all of it is marked."""
 
@@ -119,8 +126,12 @@ class _Script:
         if self._depth > _DEEPEST or size - sum(end - start for start, end in bodies) > _LONGEST:
             return Analysis([(0, size)], True)
         gaps = self._cut_out(bodies) if bodies else []
+        may_write = None
         for pipeline in pipelines(self._text):
             self._pipeline(pipeline)
+            # Most commands only read, and then the first file that is printed settles it.
+            if found.prints and not (may_write := may_write or _MAY_WRITE.search(self._text)):
+                break
         if self._writes_variable:
             found.spans += self._loose_text
         if bodies:
@@ -214,7 +225,7 @@ class _Script:
                 self._found.prints |= self._nested(word)
             elif name in _WRAPPERS:
                 given_files = given_files or name in _FILE_FEEDERS
-            elif name in _KNOWN:
+            elif name in _KNOWN and not _is_a_place(name, words[index + 1 : index + 2]):
                 return name, words[index + 1 :], given_files
         if command.has_heredoc:
             self._body_readers.add("shell")
@@ -224,7 +235,7 @@ class _Script:
         """Mark what the program would write to a file, and say whether it prints one."""
         if name not in _KNOWN:
             return False
-        arguments = [word.text for word in words]
+        arguments = [word.text[:_LONGEST_OPTION] for word in words]
         if name in programs.READERS:
             if name in ("sed", "gsed") and programs.edits_in_place(arguments):
                 self._mark_sed_scripts(words)
@@ -294,6 +305,13 @@ class _Script:
 def _body_readers(script: str) -> set[str]:
     names = set(map(program_name, script.split()))
     return {kind for kind, known in (("shell", _SHELLS), ("interpreter", _INTERPRETERS)) if names & known}
+
+
+def _is_a_place(name: str, following: list[Word]) -> bool:
+    """Whether a program's name is rather a host's or an image's, as in `docker exec node cat .env`."""
+    if not following or not (name in _INTERPRETERS or name in programs.VERSION_CONTROL):
+        return False
+    return following[0].text in ("--", "cat", "head", "tail", "sed", "awk", *_SHELLS)
 
 
 def _applies_patch(name: str, words: Sequence[Word]) -> bool:

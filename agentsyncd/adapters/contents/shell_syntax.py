@@ -6,6 +6,7 @@ Any text is accepted, in linear time. `shlex` would not do: it gives no offsets 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -24,7 +25,9 @@ _TOKEN = re.compile(
 _QUOTING = re.compile(r"""\\(.)|\$?'([^']*)'?|"([^"\\]*(?:\\.[^"\\]*)*)"?""", re.S)
 _ESCAPE_IN_QUOTES = re.compile(r'\\(["\\$`])')
 _SCREENS = ("/dev/stdout", "/dev/stderr", "/dev/tty", "/dev/fd/1", "/dev/fd/2")
+# Each miss costs a search of the whole script. Past either bound, all the rest counts as a body.
 _MOST_MISSES = 8
+_MOST_BODIES = 1000
 
 
 class Word(Struct, gc=False):
@@ -50,29 +53,29 @@ def heredocs(script: str) -> list[Span]:
     """The bodies of here-documents, however deep in quotes they begin."""
     bodies: list[Span] = []
     position = misses = 0
-    while opener := _HEREDOC.search(script, position):
-        line_end = script.find("\n", opener.end())
-        if line_end < 0:
-            break
-        position = line_end
-        for each in _HEREDOC.finditer(script, opener.start(), line_end):
-            dash, quotes, name = each.groups()
+    while (first := _HEREDOC.search(script, position)) and (position := script.find("\n", first.end())) >= 0:
+        for opener in _HEREDOC.finditer(script, first.start(), position):
+            dash, _, name = opener.groups()
             end = _closing_line(script, name, position, "\t" if dash else "")
             if end is None:
                 misses += 1
-                # Inside quotes, the closing line runs on into them. Failing that, `a << b` is a shift.
-                last = script.rfind(f"\n{name}", position)
-                if last >= 0 and script.startswith(("'", '"', ")"), last + len(name) + 1):
-                    end = last
-                elif quotes or name.isupper() or misses > _MOST_MISSES:
-                    end = len(script)
-                else:
-                    continue
-            if misses > _MOST_MISSES or end == len(script):
+                end = _unclosed_end(script, opener, position)
+            if end == len(script) or misses > _MOST_MISSES or len(bodies) > _MOST_BODIES:
                 return [*bodies, (position + 1, len(script))]
-            bodies.append((position + 1, max(end, position + 1)))
-            position = script.index(name, end) + len(name)
+            if end is not None:
+                bodies.append((position + 1, max(end, position + 1)))
+                position = script.index(name, end) + len(name)
     return bodies
+
+
+def _unclosed_end(script: str, opener: re.Match[str], start: int) -> int | None:
+    """Where a body with no closing line ends, or None if this `<<` is rather a shift in some language."""
+    _, quotes, name = opener.groups()
+    last = script.rfind(f"\n{name}", start)
+    if last >= 0 and script.startswith(("'", '"', ")"), last + len(name) + 1):
+        return last  # The closing line runs on into the quotes that the command is in.
+    before = script[max(0, opener.start() - 200) : opener.start()].rpartition("\n")[2]
+    return len(script) if quotes or name.isupper() or "cat" in before or "tee" in before else None
 
 
 def _closing_line(script: str, name: str, start: int, indent: str) -> int | None:
@@ -93,11 +96,9 @@ def _unquoted(match: re.Match[str]) -> str:
     return match[1] or match[2] or ""
 
 
-def pipelines(script: str) -> list[Pipeline]:
-    """The commands of a script that has no here-document bodies. A substitution is one more pipeline."""
-    command = Command()
-    current = [command]
-    found = [current]
+def pipelines(script: str) -> Iterator[Pipeline]:
+    """The commands of a script that has no here-document bodies. What is in brackets comes first."""
+    current = [Command()]
     suspended: list[Pipeline] = []
     redirect = ""
     for token in _TOKEN.finditer(script):
@@ -106,23 +107,24 @@ def pipelines(script: str) -> list[Pipeline]:
             text = token[kind]
             if "'" in text or '"' in text or "\\" in text:
                 text = _QUOTING.sub(_unquoted, text)
-            word = Word(text, token.start(kind), token.end())
+            word = Word(text, *token.span(kind))
             if redirect:
-                _redirect(command, redirect, word)
+                _redirect(current[-1], redirect, word)
                 redirect = ""
             else:
-                command.words.append(word)
+                current[-1].words.append(word)
         elif kind == "redirect":
             redirect = token[kind]
         elif kind == "operator":
-            current, redirect = _advance(token[kind], token.end(), current, found, suspended), ""
-            command = current[-1]
-    return found
+            following, redirect = _advance(token[kind], token.end(), current, suspended), ""
+            if following is not current and token[kind][-1] != "(":
+                yield current
+            current = following
+    yield current
+    yield from suspended
 
 
-def _advance(
-    operator: str, offset: int, current: Pipeline, found: list[Pipeline], suspended: list[Pipeline]
-) -> Pipeline:
+def _advance(operator: str, offset: int, current: Pipeline, suspended: list[Pipeline]) -> Pipeline:
     """The pipeline whose last command takes the words after `operator`."""
     if operator in ("|", "|&"):
         current.append(Command())
@@ -136,8 +138,7 @@ def _advance(
         current[-1].words.append(Word("$", offset, offset))
     if operator[-1] == "(":
         suspended.append(current)
-    found.append([Command()])
-    return found[-1]
+    return [Command()]
 
 
 def _redirect(command: Command, operator: str, target: Word) -> None:

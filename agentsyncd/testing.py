@@ -1,0 +1,160 @@
+"""Checks that an adapter keeps the contract. They raise AssertionError, and need no test framework."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from agentsyncd.adapters import Adapter, AdapterContext, DetectedSession, LogFile, utc_time
+from agentsyncd.transcript import Event, Excerpt, Metrics, Session, Source, ToolCall, ToolResult, Transcript
+
+__all__ = ["check_adapter", "check_transcript", "without_file_contents"]
+
+_DAMAGE = b'\n\0\0\0\n{"cut": "sho\n\xff\xfe\n[1]\n{"half": '
+
+
+def _require(holds: object, claim: str) -> None:
+    if not holds:
+        raise AssertionError(claim)
+
+
+def check_adapter(adapter: Adapter, root: str | os.PathLike[str]) -> list[Transcript]:
+    """Check an adapter against the sample logs under `root`, and give their Transcripts.
+
+    The logs are only read. The checks that move, touch or damage them work on a temporary copy.
+    """
+    for name in ("id", "display_name", "version"):
+        value = getattr(adapter, name, None)
+        _require(isinstance(value, str) and value, f"the adapter must have a string `{name}`")
+    with tempfile.TemporaryDirectory() as scratch:
+        ctx = AdapterContext(home=Path(scratch), environment={}, roots=(Path(scratch, "missing"),))
+        _require(not list(adapter.detect(ctx)), "detect must find nothing under a root that does not exist")
+        ctx = msgspec.structs.replace(ctx, roots=(Path(root).absolute(),))
+        refs = _check_detect(adapter, ctx)
+        transcripts = [_check_parse(adapter, ref, ctx) for ref in refs]
+        copy = Path(shutil.copytree(root, Path(scratch, "copy"), copy_function=shutil.copyfile))
+        _check_copy(adapter, msgspec.structs.replace(ctx, roots=(copy,)), transcripts)
+    return transcripts
+
+
+def _check_detect(adapter: Adapter, ctx: AdapterContext) -> list[DetectedSession]:
+    refs = list(adapter.detect(ctx))
+    files = {ref.id: ref.files for ref in refs}
+    _require(refs, "detect found no session under the root")
+    _require(len(files) == len(refs), "detect must list each session once")
+    _require(all(files) and all(files.values()), "each session must have an id and at least one file")
+    brief = msgspec.structs.replace(ctx, brief=True)
+    _require(
+        {ref.id: ref.files for ref in adapter.detect(brief)} == files, "`brief` must not change the list"
+    )
+    watched = adapter.watch_folders(ctx)
+    for ref in refs:
+        for file in ref.files:
+            _require(
+                any(map(Path(file.path).is_relative_to, watched)), f"{file.path} is in no watched folder"
+            )
+            found = adapter.detect(msgspec.structs.replace(brief, changed=frozenset([file.path])))
+            listed = any(each.id == ref.id and each.files == ref.files for each in found)
+            _require(listed, f"when {file.path} has changed, detect must list its session with all its files")
+    return refs
+
+
+def _check_parse(adapter: Adapter, ref: DetectedSession, ctx: AdapterContext) -> Transcript:
+    transcript = adapter.parse(ref, ctx)
+    check_transcript(transcript)
+    _require(transcript.session.id == ref.id, f"{ref.id}: `session.id` must be the id that detect gave")
+    _require(transcript.source.adapter == adapter.id, f"{ref.id}: `source.adapter` must be the adapter's id")
+    opening = set(adapter.opening_ids(ref, ctx))
+    _require(opening <= transcript.provenance.record_ids, f"{ref.id}: opening ids must be among `record_ids`")
+    _require(isinstance(adapter.in_use(ref, ctx), bool), f"{ref.id}: `in_use` must give a bool")
+    _require(all(LogFile.of(file.path) == file for file in ref.files), f"{ref.id}: its logs were changed")
+    return transcript
+
+
+def _check_copy(adapter: Adapter, ctx: AdapterContext, originals: list[Transcript]) -> None:
+    refs = {ref.id: ref for ref in adapter.detect(ctx)}
+    expected = {original.session.id: list(original.events) for original in originals}
+    _require(refs.keys() == expected.keys(), "a session must keep its id when its log is moved")
+    for ref in refs.values():
+        same = list(adapter.parse(ref, ctx).events) == expected[ref.id]
+        _require(same, f"{ref.id}: a log that is moved and touched must give the same events")
+    damaged = {ref.id for ref in refs.values() if ref.path.suffix == ".jsonl"}
+    for session_id in damaged:
+        with refs[session_id].path.open("ab") as log:
+            log.write(_DAMAGE)
+    for ref in adapter.detect(ctx):
+        if ref.id in damaged:
+            damaged.remove(ref.id)
+            transcript = adapter.parse(ref, ctx)
+            _require(
+                list(transcript.events) == expected[ref.id], f"{ref.id}: damage must cost no other record"
+            )
+            _require(transcript.metrics.unreadable_lines, f"{ref.id}: damage must be counted in `metrics`")
+    _require(not damaged, "a damaged log must still be detected")
+
+
+def check_transcript(transcript: Transcript) -> None:
+    """Check that a Transcript fits the schema, repeats exactly, and marks only text that exists."""
+    label = transcript.session.id
+    events = list(transcript.events)
+    metrics = msgspec.structs.replace(transcript.metrics)
+    _require(list(transcript.events) == events, f"{label}: each pass must give the same events")
+    _require(transcript.metrics == metrics, f"{label}: each pass must give the same metrics")
+    _check_shape(label, transcript.source, Source)
+    _check_shape(label, transcript.session, Session)
+    _check_shape(label, transcript.metrics, Metrics)
+    for event in events:
+        where = f"{label}, event {event.seq}"
+        _check_shape(where, event, Event)
+        _require(
+            event.timestamp == utc_time(event.timestamp), f"{where}: its time must be as `utc_time` gives"
+        )
+        try:
+            without_file_contents(event)
+        except (LookupError, TypeError) as error:
+            raise AssertionError(f"{where}: `file_contents` names something that is not there") from error
+
+
+def _check_shape(where: str, value: object, shape: Any) -> None:
+    try:
+        same = msgspec.json.decode(msgspec.json.encode(value), type=shape) == value
+    except (msgspec.MsgspecError, TypeError, ValueError) as error:
+        raise AssertionError(f"{where}: does not fit the schema: {error}") from error
+    _require(same, f"{where}: holds a value that JSON cannot, such as NaN or a tuple")
+
+
+def without_file_contents(event: Event) -> Any:
+    """An event's text, output or input, with `…` in place of each part that is marked as file contents."""
+    if isinstance(event, ToolCall):
+        value = msgspec.json.decode(msgspec.json.encode(event.input))
+    else:
+        value = event.output if isinstance(event, ToolResult) else event.text
+    by_path: dict[tuple[str | int, ...], list[Excerpt]] = {}
+    for excerpt in event.file_contents:
+        by_path.setdefault(excerpt.path, []).append(excerpt)
+    top = [value]
+    for path, excerpts in by_path.items():
+        *steps, last = (0, *path)
+        holder: Any = top
+        for step in steps:
+            holder = holder[step]
+        holder[last] = _blanked(holder[last], excerpts)
+    return top[0]
+
+
+def _blanked(value: Any, excerpts: list[Excerpt]) -> str:
+    if not isinstance(value, str):
+        _require(excerpts == [Excerpt(excerpts[0].path)], "only a string can be marked in part")
+        return "…"
+    kept, done = [], 0
+    for excerpt in excerpts:
+        end = len(value) if excerpt.end is None else excerpt.end
+        _require(done <= excerpt.start <= end <= len(value), "excerpts must be in order, apart, and in range")
+        kept.append(value[done : excerpt.start])
+        done = end
+    return "…".join([*kept, value[done:]])
