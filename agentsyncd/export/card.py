@@ -14,6 +14,11 @@ from agentsyncd.transcript import SCHEMA_VERSION, Envelope
 
 CARD = "README.md"
 DATA_FILE = "transcripts.jsonl"
+COPY_FILES = "loader-copy-*.json"
+_ABOUT_THE_COPY = f"""
+`{COPY_FILES}` repeat the rows of `{DATA_FILE}` for `datasets`, which with pyarrow 27.0.0
+cannot read a line of over 1 MB.
+"""
 _GENERATED = "<!-- Each export rewrites this card. Delete this line to keep your own changes. -->"
 
 _TEMPLATE = """\
@@ -59,7 +64,7 @@ A row is a Transcript {schema}, which `agentsyncd schema` describes, changed so 
 - Every event has every key. Those that its `type` does not use are null.
 - A tool call's `input` is JSON text.
 - `privacy.findings` is a list of `detector` and `count`.
-
+{about_the_copy}
 ## Before you share it
 
 A masked value reads `[REDACTED:<detector>:<n>]`. Redaction is automatic, so it can miss a secret or a name,
@@ -84,9 +89,10 @@ class Contents:
             self.anonymized += privacy.anonymization_applied
             self.masks += sum(privacy.findings.values())
 
-    def card(self) -> str:
+    def card(self, *, has_copy: bool) -> str:
         return _TEMPLATE.format(
-            data_file=DATA_FILE,
+            data_file=COPY_FILES if has_copy else DATA_FILE,
+            about_the_copy=_ABOUT_THE_COPY if has_copy else "",
             features="\n".join(_features(ROW, "  ")),
             generated=_GENERATED,
             version=__version__,

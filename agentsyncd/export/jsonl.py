@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from agentsyncd.export.card import CARD, DATA_FILE, Contents
+from agentsyncd.export.card import CARD, COPY_FILES, DATA_FILE, Contents
 from agentsyncd.export.columns import ENVELOPE, EVENT, fitted
+from agentsyncd.privacy.payload import CHUNK
 from agentsyncd.transcript import Envelope, Event, ToolCall
+
+LONGEST_LOADABLE_ROW = 1_000_000
+"""pyarrow 27.0.0 fails on a longer line. For a JSON array, `datasets` then falls back to another parser."""
+_ARRAY_BYTES = 32_000_000
 
 
 class JsonlWriter:
@@ -18,6 +24,7 @@ class JsonlWriter:
         self._folder = folder
         self._file = (folder / DATA_FILE).open("wb")
         self._contents = Contents()
+        self._row_sizes: list[int] = []
 
     def add(self, envelope: Envelope, events: Iterable[Event]) -> None:
         start = self._file.tell()
@@ -32,10 +39,29 @@ class JsonlWriter:
             self._file.truncate()
             raise
         self._contents.add(envelope, count)
+        self._row_sizes.append(self._file.tell() - start)
 
     def close(self) -> None:
         self._file.close()
-        (self._folder / CARD).write_text(self._contents.card(), encoding="utf-8")
+        has_copy = max(self._row_sizes, default=0) >= LONGEST_LOADABLE_ROW
+        if has_copy:
+            _copy_as_arrays(self._folder, self._row_sizes)
+        (self._folder / CARD).write_text(self._contents.card(has_copy=has_copy), encoding="utf-8")
+
+
+def _copy_as_arrays(folder: Path, row_sizes: list[int]) -> None:
+    """The same rows as JSON arrays, in files small enough for the loader to read whole."""
+    sizes = deque(row_sizes)
+    with (folder / DATA_FILE).open("rb") as rows:
+        number = 0
+        while sizes:
+            number += 1
+            with (folder / COPY_FILES.replace("*", f"{number:05}")).open("wb") as array:
+                while sizes and array.tell() < _ARRAY_BYTES:
+                    array.write(b"," if array.tell() else b"[")
+                    size = sizes.popleft()
+                    array.writelines(rows.read(min(CHUNK, size - at)) for at in range(0, size, CHUNK))
+                array.write(b"]\n")
 
 
 def _envelope_columns(envelope: Envelope) -> Any:

@@ -13,7 +13,8 @@ from agentsyncd.destinations.network import proxy_for
 from agentsyncd.destinations.replies import LONGEST_WAIT, Reply
 from agentsyncd.errors import DeliveryError, NeedsAttention, Refused, RevisionTaken, TryLater, Unreachable
 from tests.destinations.support import answering, closed_port, destination_at, dripping, hanging_up, serving
-from tests.server.documents import copy_of, document, github_token, message, payload_of
+from tests.server.documents import copy_of, document, message, payload_of
+from tests.support.logs import token
 
 KEY = "as_live_" + "lowercase" * 2
 
@@ -108,7 +109,7 @@ def test_retry_after_in_every_form(monkeypatch):
     [
         (400, {"pointer": "/events/3/role", "message": "hunter2"}, "/events/3/role"),
         (400, {"error": {"pointer": "/events/3/input/hunter2"}}, "/events/3/input"),
-        (422, {"detectors": ["github-token", github_token(), KEY, "hunter2 \x1b[2J"]}, "(github-token)"),
+        (422, {"detectors": ["github-token", token(), KEY, "hunter2 \x1b[2J"]}, "(github-token)"),
         (422, {"findings": [{"detector": "aws-key", "value": "hunter2"}]}, "(aws-key)"),
         (403, {"allowedProfiles": ["strict"]}, "profile strict"),
         (401, {"message": f"hunter2 {KEY}"}, "agentsyncd login"),
@@ -118,7 +119,7 @@ def test_a_refusal_gives_its_cause_and_nothing_that_was_echoed(payload, status, 
     text = str(failure_from(answering(status, body), payload))
     assert shown in text
     assert "hunter2" not in text
-    assert github_token() not in text
+    assert token() not in text
 
 
 def test_no_server_and_no_reply(payload):

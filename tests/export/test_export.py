@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from agentsyncd.errors import Unreachable, UsageError
-from agentsyncd.export import FORMATS, Stored, export
+from agentsyncd.export import FORMATS, Stored, export, jsonl
 from agentsyncd.export.columns import ENVELOPE, EVENT
 from agentsyncd.privacy.payload import read_envelope, read_events
 from agentsyncd.schema import json_schema
@@ -62,6 +62,19 @@ def test_every_row_and_event_has_the_same_keys_and_input_is_text(tmp_path):
     assert full["privacy"]["findings"] == [{"detector": "email", "count": 2}]
     assert sparse["submitter"].keys() == full["submitter"].keys()
     assert (sparse["events"][0]["text"], sparse["metrics"]["eventCount"]) == ("a\u2028b\x85", None)
+
+
+def test_with_a_line_too_long_for_the_loader_the_card_points_at_a_copy(tmp_path, monkeypatch):
+    monkeypatch.setattr(jsonl, "_ARRAY_BYTES", jsonl.LONGEST_LOADABLE_ROW)
+    long = document(message("x" * 3 * jsonl.LONGEST_LOADABLE_ROW))
+    export(map(stored, [document(), long, document()]), "jsonl", tmp_path)
+
+    pattern = re.search("path: (.*)", (tmp_path / "README.md").read_text())[1]
+    first, second = (json.loads(path.read_text()) for path in sorted(tmp_path.glob(pattern)))
+    assert first + second == rows(tmp_path)
+
+    export([stored(document())], "jsonl", tmp_path)
+    assert visible(tmp_path) == ["README.md", "transcripts.jsonl"]
 
 
 def test_the_columns_are_the_schemas_fields():

@@ -81,7 +81,3 @@ def noise(size):
     """Words that hardly compress, and that no detector takes for a secret."""
     letters = (string.ascii_lowercase + " " * 6).encode() * 8
     return random.Random(size).randbytes(size).translate(letters).decode()
-
-
-def github_token():
-    return "gh" + "p_" + "".join(random.Random(1).choices(string.ascii_letters + string.digits, k=36))

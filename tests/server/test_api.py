@@ -8,8 +8,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.server.documents import call, document, encoded, github_token, message, noise, result
+from tests.server.documents import call, document, encoded, message, noise, result
 from tests.server.harness import unique_name
+from tests.support.logs import token
 
 ROUTE = "/v1/transcripts"
 
@@ -135,8 +136,8 @@ def test_a_revoked_key_stops_working_at_once(server, client, name):
 @pytest.mark.usefixtures("nothing_is_stored")
 def test_the_checks_come_in_order(server, name):
     """Each body has its own fault and all the later ones."""
-    secret = document(message(github_token()), profile="strict")
-    wrong_profile = document(message(github_token()), profile="raw-min")
+    secret = document(message(token()), profile="strict")
+    wrong_profile = document(message(token()), profile="raw-min")
     invalid = {**wrong_profile, "metrics": []}
     oversized = encoded(invalid) + b" " * 3_000_000
 
@@ -155,13 +156,15 @@ def test_the_checks_come_in_order(server, name):
 
 
 HIDING_PLACES = {
-    "text": lambda token: encoded(document(message(f"use\n{token}"))),
-    "key": lambda token: encoded(document(call(input={"env": {token: 1}}))),
-    "unknown key": lambda token: encoded(document(notes=[{"a": token}])),
-    "escaped": lambda token: encoded(document(message(token))).replace(b"p_", rb"p\u005f"),
-    "shadowed": lambda token: encoded(document()).replace(b'"text"', b'"text":"%s","text"' % token.encode()),
-    "long string": lambda token: encoded(
-        document(result(output=f"{noise(900_000)} {token} {noise(900_000)}"))
+    "text": lambda secret: encoded(document(message(f"use\n{secret}"))),
+    "key": lambda secret: encoded(document(call(input={"env": {secret: 1}}))),
+    "unknown key": lambda secret: encoded(document(notes=[{"a": secret}])),
+    "escaped": lambda secret: encoded(document(message(secret))).replace(b"p_", rb"p\u005f"),
+    "shadowed": lambda secret: encoded(document()).replace(
+        b'"text"', b'"text":"%s","text"' % secret.encode()
+    ),
+    "long string": lambda secret: encoded(
+        document(result(output=f"{noise(900_000)} {secret} {noise(900_000)}"))
     ),
 }
 
@@ -169,11 +172,11 @@ HIDING_PLACES = {
 @pytest.mark.usefixtures("nothing_is_stored")
 @pytest.mark.parametrize("place", HIDING_PLACES)
 def test_a_secret_is_refused_by_detector_and_never_repeated(server, client, place):
-    reply = client.post(ROUTE, content=HIDING_PLACES[place](github_token()))
+    reply = client.post(ROUTE, content=HIDING_PLACES[place](token()))
 
     assert reply.status_code == 422
     assert any("github" in detector for detector in reply.json()["detectors"])
-    assert github_token()[4:] not in reply.text + server.log.read_text()
+    assert token()[4:] not in reply.text + server.log.read_text()
 
 
 def test_masks_are_not_secrets(client):
