@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from agentsyncd.privacy.detect import prose, shapes, values
 from agentsyncd.privacy.detect.finder import Finder
 from agentsyncd.privacy.detect.names import Promise, promise
-from agentsyncd.privacy.detect.rules import Detector, Finding
+from agentsyncd.privacy.detect.rules import Detector, Finding, Span
 from agentsyncd.privacy.detect.views import SEPARATOR
 from agentsyncd.privacy.sheet import Sheet, is_scanned
 from agentsyncd.transcript import Message, ToolCall, ToolResult
@@ -29,6 +30,7 @@ _PROMPT = re.compile(rb"(?:%s|verification code)[^\n]{0,100}[:?>][\s\"'}\\nr]{0,
 _PRINTS_SECRET = re.compile(
     rb"passw|secret|token|[a-z][_-]?key\b|credential|_pass\b|openssl rand|pwgen|\bpass show|\bop read|genkey|urandom"
 )
+_PRINTS_VARIABLE = re.compile(rb"(?:echo \"?\$\{?|printenv )\w*(?:TOKEN|KEY|SECRET|PASS|PASSWORD)\b")
 _PRINTS_OTHER = re.compile(
     rb"sha\d*sum|md5|shasum|git (?:rev|log|hash)|pub|\bls\b|\bfind\b|\bwc\b|\bgrep -\w*[lc]|docker (?:run|create)"
 )
@@ -41,6 +43,8 @@ _TYPED_IN_SCRIPT = re.compile(
     rb"""["']([^\s"']{4,200}?)(?:\\+[nr]["']|["'] (?:Enter|C-m))|send-keys (?:-t \S+ )?([^\s"']{4,200}) Enter"""
 )
 _FIELD_VALUE_KEYS = frozenset(("value", "text", "Value"))
+_SHELL = re.compile("-l?c")
+"""The script after it is one string, and is scanned as that."""
 _SHORT = 600
 _MOST_OPEN_CALLS = 256
 
@@ -60,7 +64,6 @@ class Context:
 
     def find(self, sheet: Sheet) -> list[Finding]:
         found: list[Finding] = []
-        outlined: list[int] = []
         for number, event in enumerate(sheet.events):
             first, stop = sheet.firsts[number], sheet.firsts[number + 1]
             if type(event) is ToolResult:
@@ -68,12 +71,12 @@ class Context:
             elif type(event) is ToolCall:
                 found += self._call(sheet, first, stop, event)
                 if not _is_plain(event.input):
-                    outlined.append(number)
+                    found += self._in_structure(sheet, first, event.input)
             elif type(event) is Message and event.role == "assistant":
                 self._question = sheet.strings[first][-_SHORT:]
             elif type(event) is Message and event.role == "user":
                 found += self._answer(sheet, first)
-        return found + self._in_structure(sheet, outlined) if outlined else found
+        return found
 
     def _answer(self, sheet: Sheet, index: int) -> Iterator[Finding]:
         question, prompted = self._question.lower(), self._prompted
@@ -83,8 +86,11 @@ class Context:
         start, end = sheet.span_of(index)
         words = list(prose.words_in(sheet.text, start, min(end, start + _SHORT)))
         password = prompted or _PASSWORD.search(question) is not None
+        about_hash = re.search(rb"commit|hash|sha\b|checksum", question)
         for word in words:
-            if _is_answer(word, password=password, among=len(words)):
+            if _is_answer(word, password=password, among=len(words)) and not (
+                about_hash and shapes.HEX.fullmatch(word.text)
+            ):
                 yield _finding(sheet, *values.whole(sheet.text, word), _ANSWER)
         phrase = sheet.text[start:end].strip() if 3 <= len(words) <= 8 else b""
         if password and prose.is_passphrase(phrase):
@@ -126,7 +132,7 @@ class Context:
         if len(output) > _SHORT or output.count(b"\n") > 8:
             return
         start, end = sheet.span_of(index)
-        if asked := _PRINTS_IDENTITY.search(call):
+        if len(call) < 200 and (asked := _PRINTS_IDENTITY.search(call)):
             role = "host" if asked[1] else "user" if asked[2] else "person"
             last = output.rstrip().rpartition(b"\n")[2]
             if not result.is_error and 0 < len(last) < 64 and (role == "person" or b" " not in last):
@@ -134,25 +140,25 @@ class Context:
         lone = list(_LONE_WORD.finditer(sheet.text, start, end))
         if lone and _PRINTS_SECRET.search(call.lower()) and not _PRINTS_OTHER.search(call):
             for word in lone:
-                if values.is_long_token(word[0][: values.GLANCE]) or values.stands_out(word[0]):
+                if (
+                    values.is_long_token(word[0][: values.GLANCE])
+                    or values.stands_out(word[0])
+                    or (_PRINTS_VARIABLE.search(call) and values.is_token(word[0]))
+                ):
                     yield _finding(sheet, *word.span(), _PRINTED)
 
-    def _in_structure(self, sheet: Sheet, numbers: list[int]) -> list[Finding]:
-        """Scan tool inputs again with their keys beside their values, and their argument lists as commands."""
-        found: list[Finding] = []
-        outline = bytearray(b"\n" * len(sheet.text))
-        for number in numbers:
-            call = sheet.events[number]
-            assert isinstance(call, ToolCall)
-            first, stop = sheet.firsts[number], sheet.firsts[number + 1]
-            start, end = sheet.starts[first], sheet.starts[stop]
-            outline[start:end] = sheet.text[start:end]
-            _Outliner(sheet, outline, first, found).walk(call.input, Promise.NOTHING)
-        for finding in self._finder.find_plainly(bytes(outline)):
-            start, end = sheet.span_of(sheet.string_at(finding.start))
-            if finding.end <= end:
-                found.append(finding)
-        return found
+    def _in_structure(self, sheet: Sheet, first: int, tool_input: Any) -> list[Finding]:
+        """Judge the values of an input by their keys, and read its lists of arguments as commands."""
+        walker = _Walker(sheet, first)
+        walker.walk(tool_input, Promise.NOTHING)
+        for start, end in walker.commands:
+            command = sheet.text[start:end].replace(SEPARATOR, b" " * len(SEPARATOR))
+            for finding in self._finder.find_plainly(command):
+                if b"\xff" not in sheet.text[start + finding.start : start + finding.end]:
+                    walker.found.append(
+                        finding._replace(start=start + finding.start, end=start + finding.end)
+                    )
+        return walker.found
 
 
 def _is_answer(word: values.Value, *, password: bool, among: int) -> bool:
@@ -179,15 +185,18 @@ def _is_plain(value: Any) -> bool:
     return True
 
 
+@lru_cache(maxsize=4096)
 def _key_promise(key: object) -> Promise:
     return promise(str(key).encode(errors="replace"))
 
 
-class _Outliner:
-    """Judges each value by its key, and rewrites the separators of a list so that it reads as a command."""
+class _Walker:
+    """Goes through a tool's input in the order in which the sheet collected its strings."""
 
-    def __init__(self, sheet: Sheet, outline: bytearray, index: int, found: list[Finding]) -> None:
-        self._sheet, self._outline, self._index, self._found = sheet, outline, index, found
+    def __init__(self, sheet: Sheet, index: int) -> None:
+        self._sheet, self._index = sheet, index
+        self.found: list[Finding] = []
+        self.commands: list[Span] = []
 
     def walk(self, value: Any, expected: Promise) -> None:
         if isinstance(value, dict):
@@ -210,11 +219,15 @@ class _Outliner:
             self._index += 1
 
     def _walk_list(self, items: list[Any] | tuple[Any, ...], expected: Promise) -> None:
-        for position, item in enumerate(items):
-            if position and isinstance(item, str) and isinstance(items[position - 1], str):
-                end = self._sheet.starts[self._index]
-                self._outline[end - len(SEPARATOR) : end] = b" " * len(SEPARATOR)
-            self.walk(item, expected)
+        first = self._index
+        if len(items) == 2 and isinstance(items[0], str) and isinstance(items[1], str) and not expected:
+            self._index += 1  # ["X-Api-Key", …]
+            self.walk(items[1], min(_key_promise(items[0]), Promise.TOKEN))
+        else:
+            for item in items:
+                self.walk(item, expected)
+        if len(items) > 1 and all(isinstance(item, str) for item in items) and not _SHELL.fullmatch(items[1]):
+            self.commands.append((self._sheet.starts[first], self._sheet.starts[self._index]))
 
     def _judge(self, expected: Promise) -> None:
         if not expected:
@@ -223,7 +236,7 @@ class _Outliner:
         start = values.skip_scheme(self._sheet.text, start)
         text = self._sheet.text[start : min(end, start + values.GLANCE)].rstrip(b"\n")
         if b"\n" not in text and values.keeps_promise(values.Value(start, end, text, True), expected):
-            self._found.append(
+            self.found.append(
                 _finding(
                     self._sheet, start, end if end - start > values.GLANCE else start + len(text), _NAMED
                 )

@@ -27,20 +27,24 @@ class Gate:
         try:
             # Inline ignores would let a comment in a log hide the secret beside it.
             policy = DetectionPolicy(inline_ignores=False, markup_context=False)
-            self._scanner = Scanner(_rules(cache), policy=policy)
+            rules = _rules(cache)
+            self._decoding, self._plain = (
+                Scanner(rules, base64=base64, policy=policy) for base64 in (True, False)
+            )
         except Exception as error:
             raise _failed(error) from None
 
-    def find(self, text: bytes) -> list[Finding]:
-        """Masks must have been blanked out of the text."""
+    def find(self, text: bytes, *, encoded: bool = True) -> list[Finding]:
+        """Masks must have been blanked out. Unless some of the text is `encoded`, half the work is spared."""
+        scanner = self._decoding if encoded else self._plain
         found = self._screen.find(text)
         for base in range(0, len(text), _WINDOW):
-            found += self._scan(text[base : base + _WINDOW + _OVERLAP], base)
+            found += self._scan(scanner, text[base : base + _WINDOW + _OVERLAP], base)
         return found
 
-    def _scan(self, window: bytes, base: int) -> list[Finding]:
+    def _scan(self, scanner: Scanner, window: bytes, base: int) -> list[Finding]:
         try:
-            reports = self._scanner.scan(
+            reports = scanner.scan(
                 window.translate(_PLAIN), timeout=_SECONDS + len(window) * _SECONDS_PER_BYTE
             )
         except Exception as error:

@@ -29,7 +29,7 @@ _REMOTE = re.compile(r"(?:\w+://[^/]+/|[^/:]+:)(?:scm/|v3/)?~?(.+)/[^/]+/?$")
 _GIT_SETTING = re.compile(r'^\s*(?:\[\s*(\w+)[^\]]*\])?\s*(?:(\w+)\s*=\s*"?([^"#;\n]*))?', re.MULTILINE)
 _PSEUDONYM = re.compile(r"(?:user|host|person|email|owner|name)_[0-9a-f]{8}")
 _ROBOT = re.compile(
-    r"(?i)\[bot\]|\bbot\b|noreply@|^(?:claude|codex|github|copilot|your name|test)\b|\*\*\*|@example\."
+    r"(?i)\[bot\]|\bbot\b|noreply@|^(?:claude|codex|github|copilot|your name|test)\b|\*\*\*|REDACTED|@example\."
 )
 
 
@@ -67,7 +67,8 @@ def _git_clues(path: Path, home: Path, depth: int = 0) -> Iterator[Clue]:
 
 def _person_clues(text: str) -> Iterator[Clue]:
     """From a name, an address, or `Name <address>`."""
-    for part in filter(None, (part.strip() for part in re.split("[<>]", text))):
+    name, _, address = text.rstrip("> ").partition("<")
+    for part in filter(None, (name.strip(), address if "@" in address else "")):
         yield Clue("email" if "@" in part else "person", part)
         if handle := re.fullmatch(r"(?:\d+\+)?(.+)@users\.noreply\.github\.com", part):
             yield Clue("owner", handle[1])

@@ -93,8 +93,8 @@ class Copies:
         # A long value is found by its parts; an automaton of all its bytes would be large.
         self._whole = [copy for copy in whole.values() if len(copy.text) <= 4096]
         self._piece_list = list(self._pieces.values())
-        self._whole_search = _automaton([copy.text for copy in self._whole], MatchKind.LeftmostLongest)
-        self._piece_search = _automaton(list(self._pieces), MatchKind.Standard)
+        self._whole_search = automaton([copy.text for copy in self._whole], MatchKind.LeftmostLongest)
+        self._piece_search = automaton(list(self._pieces), MatchKind.Standard)
 
     def _index_parts(self, value: bytes, detector: Detector) -> None:
         if len(value) < 16 or not (detector.high or shapes.is_random(value)):
@@ -172,7 +172,7 @@ def _is_whole_word(text: bytes, start: int, end: int) -> bool:
     return not (before.isalnum() or after.isalnum()) or text[start - 2 : start] == b"-p"
 
 
-def _automaton(needles: list[bytes], kind: MatchKind) -> BytesAhoCorasick | None:
+def automaton(needles: list[bytes], kind: MatchKind) -> BytesAhoCorasick | None:
     return BytesAhoCorasick(needles, kind) if needles else None
 
 

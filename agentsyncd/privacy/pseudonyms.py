@@ -14,7 +14,7 @@ from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 from agentsyncd.privacy.detect.rules import Detector, Finding, vocabulary
 from agentsyncd.privacy.identity import Clue, is_ordinary
-from agentsyncd.privacy.ledger import matches
+from agentsyncd.privacy.ledger import automaton, matches
 
 ID = Detector("id", "identity")
 
@@ -187,40 +187,40 @@ def _spellings(clue: Clue) -> Spellings:
     ]
 
 
+@lru_cache(maxsize=32)
+def _name_search(clues: tuple[Clue, ...]) -> tuple[BytesAhoCorasick | None, list[Spelling]]:
+    """Most sessions of one machine have the same clues, so the automaton is kept."""
+    table: dict[bytes, Spelling] = {}
+    for clue in clues:
+        for needle, spelling in _spellings(clue):
+            table.setdefault(needle, spelling)
+    return automaton(list(table), MatchKind.LeftmostLongest), list(table.values())
+
+
 class Names:
     """Finds the names and ids of one session."""
 
     def __init__(self, clues: Iterable[Clue], ids: Collection[str]) -> None:
-        table: dict[bytes, Spelling] = {}
-        for clue in clues:
-            for needle, spelling in _spellings(clue):
-                table.setdefault(needle, spelling)
+        self._search, self._spellings = _name_search(tuple(clues))
         # A session may have a great many call ids, but they begin in few ways.
-        self._ids = ids
-        self._id_sizes: dict[bytes, list[int]] = {}
+        sizes: dict[bytes, list[int]] = {}
         for head, size in sorted({(raw[:_ID_HEAD], len(raw)) for raw in ids}, reverse=True):
             if size >= _SHORTEST_ID and head.isascii():
-                self._id_sizes.setdefault(head.lower().encode(), []).append(size)
-        self._id_search = BytesAhoCorasick(list(self._id_sizes)) if self._id_sizes else None
-        self._id_size_list = list(self._id_sizes.values())
-        self._spellings = list(table.values())
-        self._search = BytesAhoCorasick(list(table), MatchKind.LeftmostLongest) if table else None
+                sizes.setdefault(head.encode(), []).append(size)
+        self._ids, self._id_sizes = ids, list(sizes.values())
+        self._id_search = automaton(list(sizes), MatchKind.Standard)
 
     def find(self, text: bytes) -> list[Finding]:
-        lower = text.lower()
         found = []
-        for index, start, end in matches(self._search, lower):
+        for index, start, end in matches(self._search, text.lower()):
             detector, name, edge, lead, trail = self._spellings[index]
             if edge is Edge.ANYWHERE or _has_edges(text, start, end, edge):
                 found.append(Finding(start + lead, end - trail, detector, name))
-        for index, start, _ in matches(self._id_search, lower, overlapping=True):
-            for size in self._id_size_list[index]:
+        for index, start, _ in matches(self._id_search, text, overlapping=True):
+            for size in self._id_sizes[index]:
                 raw = text[start : start + size]
-                if (
-                    raw.decode(errors="replace") in self._ids
-                    and not raw.isalpha()
-                    and (size > 16 or _has_edges(text, start, start + size, Edge.WORD))
-                ):
+                known = raw.decode(errors="replace") in self._ids and not raw.isalpha()
+                if known and (size > 16 or _has_edges(text, start, start + size, Edge.WORD)):
                     found.append(Finding(start, start + size, ID, raw))
                     break
         return found

@@ -23,7 +23,7 @@ from agentsyncd.privacy.patterns import Allowed
 from agentsyncd.privacy.payload import Payload, Sealed, Sighting, Stamp
 from agentsyncd.privacy.rewrite import Rewriter, by_string
 from agentsyncd.privacy.sheet import Sheet, is_scanned
-from agentsyncd.privacy.study import Study
+from agentsyncd.privacy.study import Notes, Study
 from agentsyncd.privacy.titles import masked_title, rewrite_labels
 from agentsyncd.privacy.version import rules_version
 from agentsyncd.transcript import SCHEMA_VERSION, Event, Message, Privacy, Repo, Session, ToolCall, ToolResult
@@ -118,14 +118,14 @@ class _Pass:
     def chunks(self, stamp: Stamp) -> Iterator[bytes]:
         """The payload's JSON. Each chunk has passed the gate."""
         study = self._study
-        labels = self._gated(rewrite_labels(study, self.rewriter), None)
+        labels = self._gated(rewrite_labels(study, self.rewriter), study.label_sheet, study.label_notes)
         self._labels.update(zip(study.labels, (label.decode() for label in labels), strict=True))
         self.title = self._labels[study.session.title]
         yield self._head(stamp)
         lead = b"\n"
         for sheet, notes in study.sheets():
             plan = content.plan(sheet, self._profile.content)
-            strings = self._gated(self.rewriter.rewrite(sheet, notes, plan), sheet)
+            strings = self._gated(self.rewriter.rewrite(sheet, notes, plan), sheet, notes)
             # Once a new start is certain, the rest is read only to learn all that the gate has to say.
             if plan.events and not self._learned:
                 events = [self._event(sheet, number, strings) for number in plan.events]
@@ -135,10 +135,15 @@ class _Pass:
             raise _StartOver
         yield self._tail()
 
-    def _gated(self, strings: list[bytes], source: Sheet | None) -> list[bytes]:
+    def _gated(self, strings: list[bytes], source: Sheet, notes: Notes) -> list[bytes]:
+        encoded = any(recipe.decodes() for recipe in notes.views)
         for _ in range(_MOST_ROUNDS):
-            sheet = Sheet(strings, source.events, source.firsts) if source else Sheet(strings)
-            found = [finding for finding in self._gate.find(sheet.text) if self._learn(finding, sheet)]
+            sheet = Sheet(strings, source.events, source.firsts)
+            found = [
+                finding
+                for finding in self._gate.find(sheet.text, encoded=encoded)
+                if self._learn(finding, sheet)
+            ]
             if self.rewriter.copies:
                 found += self.rewriter.copies.find(sheet.text)
             if not found:

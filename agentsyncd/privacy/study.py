@@ -5,9 +5,10 @@ from __future__ import annotations
 import zlib
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
-from copy import deepcopy
 from itertools import accumulate
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from agentsyncd.config.profiles import Profile
 from agentsyncd.errors import GateRefused
@@ -48,8 +49,11 @@ class Study:
         self._notes: list[Notes] = []
         self._kept: list[Sheet] | None = []
         self._read_events()
-        self.source, self.session, self.metrics = deepcopy(
-            (transcript.source, transcript.session, transcript.metrics)
+        # A later pass over the events starts these afresh.
+        self.source, self.session, self.metrics = (
+            replace(transcript.source),
+            replace(transcript.session),
+            replace(transcript.metrics),
         )
         self._read_envelope()
 
@@ -80,8 +84,10 @@ class Study:
 
     def _read_envelope(self) -> None:
         session, environment = self.session, self.session.environment
-        repo = environment.repo
-        repo.remote = repo.remote and _without_credentials(repo.remote)
+        repo = replace(
+            environment.repo, remote=environment.repo.remote and _without_credentials(environment.repo.remote)
+        )
+        session.environment = replace(environment, repo=repo)
         fields = (
             session.title,
             environment.os,

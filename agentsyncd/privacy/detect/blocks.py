@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from agentsyncd.privacy.detect import shapes, values
 from agentsyncd.privacy.detect.names import Promise, promise
 from agentsyncd.privacy.detect.rules import Match, Span, expand, vocabulary
+from agentsyncd.privacy.detect.views import decode_base64
 
 _GUTTER = expand("<<gutter>>").encode()
 # Between two lines of a key: newlines, real or escaped, with quotes, comment signs or line numbers.
@@ -16,6 +17,8 @@ _KEY_LINE = re.compile(
     rb"%s(?:(-{4,5} ?END[A-Z0-9 ]{0,40}-{4,5})|(?:Proc-Type|DEK-Info|Version|Comment|Charset): [^\n\\\xff]{0,100}"
     rb"|((?:[A-Za-z0-9+/=]|\\/)++))" % _GAP
 )
+_INSIDE_BLOCK = re.compile(rb"(?:[A-Za-z0-9+/]{40}|-----)(?:\r?\n|\\n){1,2}[^\n]{0,20}\Z")
+_PUBLIC_DER = re.compile(rb"MII[A-Za-z0-9+/]{3}(?:CC|AN)|MF[kw]|iVBOR|/9j/|R0lGO|H4sI|UEsD")
 _MOST_IDLE_ROWS = 50
 _ROW_GUTTER = re.compile(rb" *\d+(?:\t|\xe2\x86\x92)")
 _CELL = {
@@ -68,6 +71,21 @@ def key_body(text: bytes, match: Match) -> Iterable[Span]:
     start = match.start(match.re.groups)
     end, size = _key_end(text, start)
     return [(start, end)] if size >= 32 else ()
+
+
+def headless_key(text: bytes, match: Match) -> Iterable[Span]:
+    start, line = match.start(1), match[1]
+    if (
+        _INSIDE_BLOCK.search(text, max(0, match.start() - 80), start)
+        or _PUBLIC_DER.match(line)
+        or not shapes.is_mixed(line)
+    ):
+        return ()
+    end, size = _key_end(text, start)
+    ending = text[end - 40 : end]
+    if ending.endswith(b"--"):
+        return [(start, end)] if b"PRIVATE" in ending else ()
+    return [(start, end)] if size >= 128 and decode_base64(line) is None else ()
 
 
 def _lines(text: bytes, at: int) -> Iterator[tuple[int, bytes]]:

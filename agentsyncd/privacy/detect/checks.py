@@ -14,7 +14,11 @@ from agentsyncd.privacy.detect.views import decode_base64
 Check = Callable[[bytes, Match], Iterable[Span]]
 
 _DEFAULT = re.compile(rb"\$\{\w+:[-=]?([^}\s]+)\}")
-_ARGUMENT = re.compile(rb"""(["'])([^"'\s]{4,300})\1""")
+_ARGUMENT = re.compile(
+    rb"""\s{0,60}(?:b?(["'])([^"'\n]{0,300})\1|(?:[^,()\xff]|\([^()]{0,100}\)){0,200}+)(?:\.\w{1,20}\(\))?\s{0,60}([,)])"""
+)
+_SIGNS_IN = re.compile(rb"(?i)auth|login|signin|cred|connect|password")
+_TAKES_KEY = re.compile(rb"(?i)auth|cred|client\(|jwt|hmac|secret|api\(|sdk")
 _COOKIE = re.compile(rb"""([\w.$-]{1,80})=["]?([^\s;"'\\,]{8,})""")
 _LINE_END = re.compile(rb"[ \t\r]*(?:\n|$|#)")
 _SPACED = re.compile(rb"[a-z]+(?: [a-z]+){2,11}(?=[ \r]*(?:\n|$))")
@@ -100,10 +104,17 @@ def _named_loosely(text: bytes, match: Match) -> Iterable[Span]:
     if not value:
         return ()
     if expected is Promise.PASSWORD:
-        accepted = values.stands_out(value.text, expected=len(name) > 4)
+        accepted = (
+            prose.is_given(value) and not value.text.isdigit()
+            if len(name) > 4
+            else values.stands_out(value.text)
+        )
     else:
-        accepted = values.is_long_token(value.text) or (
-            expected is Promise.TOKEN and shapes.UUID.fullmatch(value.text) is not None
+        cisco = match[0][-2:-1].isdigit() and name == b"secret" and prose.is_given(value)
+        accepted = (
+            cisco
+            or values.is_long_token(value.text)
+            or (expected is Promise.TOKEN and shapes.UUID.fullmatch(value.text) is not None)
         )
     return [values.whole(text, value)] if accepted else ()
 
@@ -138,6 +149,12 @@ def _flag_value(text: bytes, match: Match, expected: Promise = Promise.PASSWORD)
     )
 
 
+def _unknown_flag(text: bytes, match: Match) -> Iterable[Span]:
+    """`-p` after a user's name is as often a port or a project."""
+    value = values.read_value(text, match.end())
+    return [(value.start, value.end)] if value and values.stands_out(value.text) else ()
+
+
 def _quoted_password(text: bytes, match: Match) -> Iterable[Span]:
     """Unquoted, it must stand out: `identified by` is also English."""
     value = values.read_value(text, match.end())
@@ -167,20 +184,23 @@ def _is_issued(value: bytes) -> bool:
 
 def _arguments(text: bytes, match: Match) -> Iterator[Span]:
     """The literals given to a function that takes credentials."""
-    end = text.find(b")", match.end(), match.end() + 2 * values.GLANCE)
-    if end < 0:
-        return
-    # A password may hold a parenthesis.
-    line_end = text.find(b"\n", end, end + 80)
-    for position, argument in enumerate(_ARGUMENT.finditer(text, match.end(), max(end, line_end))):
-        if argument.start() > end:
+    at, signs_in = match.end(), _SIGNS_IN.match(match[0])
+    for position in range(8):
+        if not (argument := _ARGUMENT.match(text, at)):
             return
-        value = argument[2]
-        if text[argument.start() - 1] in b"=[" or text[argument.end() : argument.end() + 1] == b":":
-            continue  # Named arguments are judged by their names.
-        last = position > 0 and not text[argument.end() : end].strip()
-        if values.is_long_token(value) or values.stands_out(value, expected=last):
-            yield argument.span(2)
+        if value := argument[2]:
+            literal = values.Value(*argument.span(2), value, True)
+            keyed = shapes.UUID.fullmatch(value) and _TAKES_KEY.match(match[0])
+            if (
+                keyed
+                or values.is_long_token(value)
+                or values.stands_out(value)
+                or (position and signs_in and prose.is_given(literal._replace(literal=False)))
+            ):
+                yield argument.span(2)
+        if argument[3] != b",":
+            return
+        at = argument.end()
 
 
 def _cookies(text: bytes, match: Match) -> Iterator[Span]:
@@ -225,6 +245,8 @@ CHECKS: dict[str, Check] = {
     "named": _named,
     "paired": _paired,
     "flag": _flag,
+    "unknown-flag": _unknown_flag,
+    "headless-key": blocks.headless_key,
     "flag-password": _flag_value,
     "quoted-password": _quoted_password,
     "named-loosely": _named_loosely,

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
-from agentsyncd.privacy.detect import prose, views
+from agentsyncd.privacy.detect import runs, views
 from agentsyncd.privacy.detect.checks import CHECKS
 from agentsyncd.privacy.detect.engine import Engine, Lines, best_engine
 from agentsyncd.privacy.detect.rules import Finding, Kind, Rule, Span, load_rules
@@ -36,10 +37,10 @@ class Finder:
         """The findings, in the order of the rules, and the views in which they were also sought."""
         lines = self._engine.lines(text)
         found = confirm(self._rules, text, lines, kinds)
-        runs = views.random_runs(text)
+        random = runs.random_runs(text)
         recipes = []
         sure = sorted(finding.start for finding in found if finding.detector.high)
-        for decoder, regions in self._regions(text, lines, runs) if depth < _DEEPEST_VIEW else ():
+        for decoder, regions in self._regions(text, lines, random, found) if depth < _DEEPEST_VIEW else ():
             if regions:
                 view = View(text, decoder, regions)
                 inner, inner_recipes = self.find(view.text, kinds, depth + 1)
@@ -48,7 +49,7 @@ class Finder:
                     inner = [finding for finding in inner if _is_one_token(text, finding, sure)]
                 found += inner
                 recipes.append(Recipe(decoder, array("q", regions), inner_recipes))
-        found += filter(None, (prose.judge_run(text, start, end) for start, end in runs))
+        found += filter(None, (runs.judge_run(text, start, end) for start, end in random))
         return found, recipes
 
     def find_plainly(self, text: bytes) -> list[Finding]:
@@ -56,16 +57,23 @@ class Finder:
         return confirm(self._rules, text, self._engine.lines(text), ("secret",))
 
     def _regions(
-        self, text: bytes, lines: Lines, runs: list[Span]
-    ) -> Iterator[tuple[views.Decoder, list[int]]]:
-        yield views.unescape, lines.get(self._escapes, [])
-        yield views.decode, views.encoded_regions(text, runs, lines.get(self._hex_bytes, []))
-        yield views.rejoin, views.broken_regions(text, runs)
+        self, text: bytes, lines: Lines, random: list[Span], found: list[Finding]
+    ) -> list[tuple[views.Decoder, list[int]]]:
+        # A token that is wrapped early leaves too little on either line to look random.
+        stubs = [(finding.start, finding.end) for finding in found if finding.detector.kind == "secret"]
+        for index, stretches in lines.items():
+            if index < len(self._rules) and self._rules[index].high:
+                stubs += views.last_words(text, stretches)
+        return [
+            (views.unescape, lines.get(self._escapes, [])),
+            (views.decode, views.encoded_regions(text, random, lines.get(self._hex_bytes, []))),
+            (views.rejoin, views.broken_regions(text, sorted(random + stubs))),
+        ]
 
 
 def _is_one_token(text: bytes, finding: Finding, sure: list[int]) -> bool:
     """Rejoining lines also glues together lists of tokens, hashes and addresses."""
-    if finding.detector.kind != "secret" or finding.detector == prose.ALONE:
+    if finding.detector.kind != "secret" or finding.detector == runs.ALONE:
         return False
     following = bisect_right(sure, finding.start)
     return (
@@ -78,8 +86,17 @@ def confirm(rules: Sequence[Rule], text: bytes, lines: Lines, kinds: Collection[
     found: list[Finding] = []
     for index in sorted(lines):
         if index < len(rules) and rules[index].kind in kinds:
-            found += _apply(rules[index], text, lines[index])
+            apply = _distinct if rules[index].check == "distinct" else _apply
+            found += apply(rules[index], text, lines[index])
     return found
+
+
+def _distinct(rule: Rule, text: bytes, stretches: list[int]) -> Iterator[Finding]:
+    """For what recurs on thousands of lines, such as a home path: no Python runs for each match."""
+    joined = b"\n".join([text[start:end] for start, end in pairs(stretches)])
+    for groups in dict.fromkeys(re.findall(rule.pattern.encode(), joined)):
+        value = groups if isinstance(groups, bytes) else b"".join(groups)
+        yield Finding(stretches[0], stretches[1], rule.detector, value)
 
 
 def _apply(rule: Rule, text: bytes, stretches: list[int]) -> Iterator[Finding]:

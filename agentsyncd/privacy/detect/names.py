@@ -51,9 +51,13 @@ def _promise_of(word: bytes, before: list[bytes]) -> Promise:
     return Promise.MAYBE if word in vocabulary("maybe_name") else Promise.NOTHING
 
 
-@lru_cache(maxsize=16384)
 def promise(name: bytes) -> Promise:
-    parts = _parts(name[-80:])
+    return _promise(name[-80:])
+
+
+@lru_cache(maxsize=16384)
+def _promise(name: bytes) -> Promise:
+    parts = _parts(name)
     while len(parts) > 1 and parts[-1] in vocabulary("neutral_suffix"):
         parts.pop()
     if not parts:
@@ -64,7 +68,7 @@ def promise(name: bytes) -> Promise:
         return Promise.NOTHING
     # TOKEN_GITHUB, password_for_reports
     earlier = max((_promise_of(parts[i], parts[:i]) for i in range(len(parts) - 1)), default=Promise.NOTHING)
-    return Promise.NOTHING if earlier in (Promise.NOTHING, Promise.PIN) else Promise(max(earlier - 1, 1))
+    return Promise(earlier - 1) if earlier in (Promise.TOKEN, Promise.PASSWORD) else Promise.NOTHING
 
 
 def names_a_credential(value: bytes) -> bool:

@@ -19,7 +19,7 @@ _CARD_ISSUER = re.compile(
     r"4\d{12}(?:\d{3}){1,2}|(?:5[1-5]|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}|(?:35|6[0245])\d{14,17}"
 )
 _NOT_A_CARD_BEFORE = re.compile(
-    rb"(?i)(?:id|time\w*|_at|ts|ns|seed|nonce|size|bytes|inode|order|imei|tracking)\W{0,4}$"
+    rb"(?:[a-z]Id|(?i:(?:\b|_)(?:id|time\w*|at|ts|ns|seed|nonce|size|bytes|inode|order|imei|tracking)))[ :=#\"']{0,4}\Z"
 )
 _REGIONS = ("US", "GB", "DE", "FR", "IN", "BR", "ES", "IT", "NL", "AU", "JP", "CN")
 _NATIONAL_IDS = (

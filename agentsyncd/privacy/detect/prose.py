@@ -1,4 +1,4 @@
-"""Secrets in sentences, and random text that stands alone."""
+"""Secrets that a sentence gives."""
 
 from __future__ import annotations
 
@@ -6,23 +6,16 @@ import re
 from collections.abc import Iterable, Iterator
 
 from agentsyncd.privacy.detect import shapes, values
-from agentsyncd.privacy.detect.rules import Detector, Finding, Match, Span, vocabulary
+from agentsyncd.privacy.detect.rules import Match, Span, vocabulary
 
-_NEAR_KEYWORD = Detector("secret-in-text")
-ALONE = Detector("random-token")
-
-_WORD = re.compile(rb"""["'`]([^\s"'`]{4,})["'`](?!\w)|"([^"\n]{8,80})"|[!-~]+""")
+_WORD = re.compile(rb"""["'`]([^\s"'`]{4,})["'`](?!\w)|"([^"\n]{8,80})"|[!-~]+?"=(?=")|[!-~]+""")
 # A sentence that ends in a colon goes on in the next line, or in the code block after it.
 _SENTENCE = re.compile(rb"[^\n\xff]{0,160}(?:(?<=:)[\s*]{1,8}(?:```\w*\s{1,8})?[^\n\xff]{0,140})?")
-_LINE_BEFORE = re.compile(rb"[^\n\xff]*\Z")
+_TELLING = re.compile(rb"[\d!@#$%^&*+=?~|]|[a-z][A-Z]")
+_ACCOUNT = re.compile(rb"[\w.@-]{2,40}[:/](?=[^/]{6})")
 _CODE_LINE = re.compile(rb"[{};]\s*$|=>|\)\s*[{:]|\w\([\w\"']|</\w| = ")
 _GIVES_BEFORE = re.compile(
     rb"(?i)[\"'`*]* +(?:as|is|was|for) +(?:(?:the|my|our|your|its|an?) +)?(?:[\w-]+ +){0,2}$"
-)
-_LABEL = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|h1(?=:)")
-_TOKEN_AFTER = re.compile(
-    rb"(?i)[\"'`*)]* +(?:as|is|was|for|<-+|\(|-+) *(?:(?:the|my|our|your|an?) +)?(?:[\w-]+ +){0,3}"
-    rb"(?:key|token|secret|password|credential)"
 )
 
 
@@ -73,54 +66,58 @@ def is_given(word: values.Value) -> bool:
     if values.stands_out(text, expected=True):
         return True
     if word.literal:
-        plain = text.lower() in shapes.dictionary() or re.search(rb"_|^-|[a-z][A-Z]|[=(]", text)
-        return not plain and values.is_password(text)
+        plain = text.lower() in shapes.dictionary() or re.search(rb"_|^-|[a-z][A-Z]|[=(/]", text)
+        return not plain and not values.is_technical(text) and values.is_password(text)
     if text.count(b"-") >= 2:
         return vocabulary("grammar").isdisjoint(text.split(b"-")) and values.is_password(text, literal=False)
     return text.isalpha() and shapes.is_random(text, 10)
 
 
+def _line_start(text: bytes, at: int, reach: int) -> int:
+    floor = max(0, at - reach)
+    return max(floor, text.rfind(b"\n", floor, at) + 1)
+
+
 def near_password_word(text: bytes, match: Match) -> Iterator[Span]:
     """What a sentence that mentions a password gives as one, before or after the mention."""
-    start, end = match.span(1 if match[1] else 2)
+    start, end = match.span(match.lastindex)
+    first = _line_start(text, start, 100)
     sentence = _SENTENCE.match(text, end)
-    before = _LINE_BEFORE.search(text, max(0, start - 100), start)
-    assert sentence and before
-    in_code = _CODE_LINE.search(text, before.start(), sentence.end())
-    previous = b":" if sentence[0][:1] in b":=" else b""
-    # The last word may be cut short by the sentence's limit.
-    for index, word in enumerate(words_in(text, end, min(len(text), sentence.end() + 130))):
-        if word.start >= sentence.end() or index > 20:
-            break
-        linked = (
-            previous in vocabulary("gives")
-            or text[word.start - 2 : word.start] == b": "
-            or not text[word.start - 1 : word.start].isascii()
+    stop = sentence.end() if sentence else end
+    in_code = _CODE_LINE.search(text, first, stop) is not None
+    # A line that pins a version or passes a flag is too common to search whole.
+    loose = not in_code and (end - start > 4 or text[start:end].lower().startswith(b"pw"))
+    for word in words_in(text, first, start):
+        if word.start > first or start - first < 100:
+            linked = _GIVES_BEFORE.match(text, word.end, start) and not word.text.isdigit()
+            if (linked and is_given(word)) or (loose and _stands_out(word)):
+                yield word.start, word.end
+    yield from _after_mention(text, end, stop, in_code=in_code, loose=loose)
+
+
+def _stands_out(word: values.Value) -> bool:
+    return len(word.text) >= 6 and _TELLING.search(word.text) is not None and values.stands_out(word.text)
+
+
+def _after_mention(text: bytes, start: int, stop: int, *, in_code: bool, loose: bool) -> Iterator[Span]:
+    previous, previous_end = b"", start
+    for index, word in enumerate(words_in(text, start, stop + 130)):  # The last word may run past `stop`.
+        if word.start >= stop or index > 20:
+            return
+        gap = text[previous_end : word.start]
+        linked = not in_code and (
+            previous in vocabulary("gives") or b":" in gap or previous.endswith(b'"=') or not gap.isascii()
         )
-        if _is_meant(
-            word,
-            linked=linked and not in_code,
-            first=index == 0,
-            stated=previous in (b"is", b"was") and index < 2,
-            text=text,
+        if linked and (account := _ACCOUNT.match(word.text)) and account[0].islower():
+            word = values.Value(word.start + account.end(), word.end, word.text[account.end() :], False)
+        stated = previous in (b"is", b"was") and index < 6 and text[word.end : word.end + 1] in b".,\n"
+        if (
+            ((linked or (index == 0 and not in_code and not word.text.isdigit())) and is_given(word))
+            or (stated and is_uncommon_word(word.text))
+            or (loose and _stands_out(word))
         ):
             yield word.start, word.end
-        previous = word.text.lower() or previous
-    for word in words_in(text, before.start(), start):
-        if word.start > before.start() or start - word.start < 100:
-            linked = _GIVES_BEFORE.match(text, word.end, start) is not None
-            if (linked and not word.text.isdigit() and is_given(word)) or (
-                not in_code and values.stands_out(word.text)
-            ):
-                yield word.start, word.end
-
-
-def _is_meant(word: values.Value, *, linked: bool, first: bool, stated: bool, text: bytes) -> bool:
-    if linked and is_given(word):
-        return True
-    if stated and text[word.end : word.end + 1] in b".,\n" and is_uncommon_word(word.text):
-        return True
-    return values.stands_out(word.text, expected=first)
+        previous, previous_end = word.text.lower() or previous, word.end
 
 
 def after_token_word(text: bytes, match: Match) -> Iterable[Span]:
@@ -133,64 +130,3 @@ def after_token_word(text: bytes, match: Match) -> Iterable[Span]:
     if accepted and (len(value.text) >= 16 or not shapes.HEX.fullmatch(value.text)):
         return [values.whole(text, value)]
     return ()
-
-
-def _nearest_label(before: bytes) -> bool | None:
-    """Whether the last telling word says "secret" (True) or "hash, id, public" (False)."""
-    words = [word.lower() for word in _LABEL.findall(before)]
-    for index in range(len(words) - 1, max(-1, len(words) - 11), -1):
-        if words[index] in vocabulary("harmless_label"):
-            return False
-        if words[index] in vocabulary("credential_word"):
-            return vocabulary("public_qualifier").isdisjoint(words[max(0, index - 2) : index])
-    return None
-
-
-def _is_in_blob(text: bytes, start: int, end: int) -> bool:
-    """Whether the run is one line of a certificate or some other block of base64."""
-    above = text[max(0, start - 90) : start]
-    below = text[end : end + 90]
-    return bool(
-        re.search(rb"(?:[A-Za-z0-9+/]{56}|-----)(?:\r?\n|\\n)[^\n]{0,14}$", above)
-        or (end - start >= 60 and re.match(rb"(?:\r?\n|\\n)[\s\d+]{0,12}(?:[A-Za-z0-9+/=]{20}|-----)", below))
-    )
-
-
-def judge_run(text: bytes, start: int, end: int) -> Finding | None:
-    """A run of token characters is a secret if the words near it say so, or if it could be little else."""
-    run = text[start:end]
-    if not 16 <= len(run) <= 512 or text[start - 1 : start] in (b".", b"\\", b"%", b"@", b"#"):
-        return None
-    line = _LINE_BEFORE.search(text, max(0, start - 90), start)
-    assert line
-    label = _nearest_label(line[0])
-    if label is None and not line[0].strip(b" \t`\"'>-*"):
-        above = text[max(0, line.start() - 100) : line.start()].rstrip(b"\n `")
-        label = _nearest_label(above.rpartition(b"\n")[2]) if above.endswith(b":") else None
-    if label is None and _TOKEN_AFTER.match(text, end, end + 80):
-        label = True
-    if label is False or (label is None and (len(run) < 24 or not shapes.is_mixed(run))):
-        return None
-    if re.match(rb"\.[A-Za-z]{1,5}\b", text[end : end + 7]) or not values.is_long_token(run[: values.GLANCE]):
-        return None
-    if b"/" in run and (
-        run[0] == ord("/") or any(shapes.wordiness(part) > 0.8 for part in run.split(b"/") if len(part) > 3)
-    ):
-        return None
-    if label:
-        return Finding(start, end, _NEAR_KEYWORD, run)
-    return (
-        Finding(start, end, ALONE, run)
-        if _could_be_little_else(run) and not _is_in_blob(text, start, end)
-        else None
-    )
-
-
-def _could_be_little_else(run: bytes) -> bool:
-    prefixed = re.fullmatch(rb"(?:[A-Za-z][a-z0-9]{1,11}[_-]){1,3}([\w-]{20,})", run)
-    body = prefixed[1] if prefixed else run
-    if len(body) < (20 if prefixed else 32) or len(body) > 200 or not shapes.is_mixed(body):
-        return False
-    # IPFS and Bitcoin addresses, public SSH keys, DER and images.
-    public = re.match(rb"Qm\w{44}$|[13][^0OIl_+/-]{32,33}$|0x|AAAA|MI[IG]|MF[kw]|iVBOR|R0lGO", run)
-    return not public and shapes.wordiness(body) < 0.4 and not re.search(rb"[0-9a-f]{16}|\d{8}", body)

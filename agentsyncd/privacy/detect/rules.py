@@ -69,7 +69,7 @@ class _Token(Struct, forbid_unknown_fields=True):
         return Rule(
             id=self.id,
             high=True,
-            trigger=rf"(?:{self.prefix})\S{{6}}",
+            trigger=rf"(?:{self.prefix})(?:[\w+/.=-]{{6}}|[\w-]*[\x22'\\ +]*$)",  # It may be wrapped.
             pattern=f"(?:{self.prefix})({self.body})",
             check="prefixed",
             examples=[f"«{self.example}»"],

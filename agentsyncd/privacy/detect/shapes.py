@@ -13,6 +13,7 @@ HEX = re.compile(rb"(?:0x)?[0-9a-fA-F]+")
 DIGIT = re.compile(rb"\d")
 LETTER = re.compile(rb"[A-Za-z\x80-\xfe]")
 
+_ID_PREFIX = re.compile(rb"([a-z0-9]{1,10}|SHA\d+|MD5)[_:-]")
 _WORD = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _NOT_ALNUM = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 _TEMPLATE = re.compile(
@@ -25,7 +26,7 @@ _INTERPOLATED = re.compile(rb"\$\{\w+[}:.]|\{\{ ?[.\w$]|\{[a-z_.]{3,}\}|\$\([a-z
 _FILLER = re.compile(rb"\*{3}|\.{3}|x{5}|X{5}|#{4}|\xe2\x80[\xa2\xa6]|\xe2\x97\x8f|EXAMPLE|REDACTED")
 _LOCATION = re.compile(
     rb"(?:~|\.{1,2}|\$\w+)?/[\w.@/*-]*|[A-Za-z]:\\.*|[a-z][a-z0-9+]*://.*|\\\\\w.*"
-    rb"|[\w.@/-]+\.(?:[a-z]{2,4}|p12|p8|properties|c|h)(?::\d+){0,2}"
+    rb"|[\w.@/-]+\.(?:[a-z]{2,4}|swift|p12|p8|properties|c|h)(?::\d+){0,2}"
 )
 _REFERENCE = re.compile(
     rb"[&*!@$(\[{]{0,2}([A-Za-z_][\w$]*(?:(?:\??\.|::|->)[A-Za-z_$][\w$]*)*)([(\[<{?!]|$)"
@@ -90,12 +91,14 @@ def is_filler(value: bytes) -> bool:
 
 
 def is_placeholder(value: bytes) -> bool:
-    if _TEMPLATE.fullmatch(value) or _INTERPOLATED.search(value) or is_filler(value) or len(set(value)) < 3:
+    if value.lower() in vocabulary("no_value") or len(set(value)) < 3:
         return True
-    words = words_of(value[:256])
-    if not vocabulary("placeholder").isdisjoint(words) and wordiness(value) >= 0.5:
+    if _TEMPLATE.fullmatch(value) or _INTERPOLATED.search(value) or is_filler(value):
         return True
-    return value.lower() in vocabulary("no_value")
+    if vocabulary("placeholder").isdisjoint(words_of(value[:256])) or wordiness(value) < 0.5:
+        return False
+    # `Test!Run2024` was made to pass a password policy, so something real asked for it.
+    return not (is_mixed(value) and DIGIT.search(value) and re.search(rb"[!@#$%^&*]", value))
 
 
 def is_location(value: bytes) -> bool:
@@ -119,4 +122,5 @@ def is_code(value: bytes) -> bool:
 
 def is_public_id(value: bytes) -> bool:
     """An id or a key that is meant to be seen, told by its prefix: `msg_…`, `pk_live_…`."""
-    return re.split(rb"[_:-]", value[:24], maxsplit=1)[0].lower() in vocabulary("id_prefix")
+    prefix = _ID_PREFIX.match(value)
+    return prefix is not None and prefix[1].lower() in vocabulary("id_prefix")

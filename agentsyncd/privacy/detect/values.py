@@ -26,9 +26,15 @@ _REST = re.compile(rb"[\w+/=.~%-]*")
 _SCHEME = re.compile(
     rb"(?i:bearer|basic|token|bot|apikey|api-key|key|ssws|oauth|negotiate|ntlm|splunk|jwt) +(?=\S)"
 )
+_TOKEN = re.compile(rb"[\w+/=.~%:|!@#$^&*-]+")
+_DATED = re.compile(rb"20\d\d-\d\d-\d\d")
+_VERSIONED = re.compile(rb"([A-Z]?[a-z]+|[A-Z]+|IPv|OAuth|TLSv)-?\d{1,5}[a-z]{0,2}(?:[-_][A-Za-z]+\d*)*")
 _SYMBOL = re.compile(rb"[!@#$%^&*+=?~|]")
 _PLAIN = re.compile(rb"[A-Za-z_.-]+[!?]?")
 _NUMBERED_NAME = re.compile(rb"[A-Za-z_.-]+[-_]?\d")
+_EXPRESSION = re.compile(
+    rb"[/^(]*(?:\(\?|\[\^?(?:\w-\w|\\\w)|\\[dws][+*{]|\.[*+])|\[\w+\]$|[a-z_]+(?:\|[a-z_]+)+$"
+)
 _PAIRS = {ord(")"): b"(", ord("]"): b"[", ord("}"): b"{", ord(">"): b"<"}
 
 
@@ -119,9 +125,7 @@ def is_password(value: bytes, *, literal: bool = True) -> bool:
     if not _PLAIN.fullmatch(value):
         if _NUMBERED_NAME.fullmatch(value) and not literal and names_a_credential(value):
             return False
-        return bool(re.search(rb"\w", value)) and not (
-            value[:1] in b"^[(" and re.search(rb"\]|\(\?|\\[dw]", value) and not shapes.is_random(value)
-        )
+        return bool(re.search(rb"\w", value)) and not _EXPRESSION.match(value)
     if shapes.is_random(value):
         return True
     words = shapes.words_of(value)
@@ -143,6 +147,8 @@ def _is_passphrase(value: bytes) -> bool:
 
 def is_token(value: bytes, *, literal: bool = True) -> bool:
     """Whether what stands in a token's or a secret's place is one."""
+    if not literal and value.replace(b"_", b"").isalpha() and shapes.wordiness(value) >= 0.5:
+        return False  # Most often it is a variable, and that is quick to see.
     if len(value) < 6 or b" " in value or _is_something_else(value, literal) or shapes.is_public_id(value):
         return False
     if value.isdigit():
@@ -167,20 +173,23 @@ def _is_made_up_phrase(value: bytes) -> bool:
 
 
 def has_random_part(value: bytes) -> bool:
-    if shapes.is_random(value, 10) or (shapes.DIGIT.search(value) and shapes.is_random(value)):
-        return not _TECHNICAL.fullmatch(value)
-    return any(shapes.is_random(part, 14) for part in re.split(rb"[_.:-]", value))
+    if len(value) >= 14 and any(shapes.is_random(part, 14) for part in re.split(rb"[_.:-]", value)):
+        return True
+    return shapes.is_random(value, 8 if shapes.DIGIT.search(value) else 10) and not is_technical(value)
 
 
 def is_long_token(value: bytes) -> bool:
     """Whether it is a secret though its name, such as `key`, is used for much else."""
-    if len(value) < 16 or not re.fullmatch(rb"[\w+/=.~%:!@#$^&*-]+", value) or shapes.UUID.search(value):
+    if (
+        len(value) < 16
+        or not _TOKEN.fullmatch(value)
+        or shapes.UUID.search(value)
+        or shapes.is_public_id(value)
+    ):
         return False
-    if _is_something_else(value, False) or shapes.is_public_id(value):
+    if not any(shapes.is_random(part, 16) for part in re.split(rb"[:.]", value)):
         return False
-    return any(shapes.is_random(part, 16) for part in re.split(rb"[:.]", value)) and not _TECHNICAL.fullmatch(
-        value
-    )
+    return not (_is_something_else(value, False) or _DATED.search(value))
 
 
 _TECHNICAL = re.compile(
@@ -190,12 +199,15 @@ _TECHNICAL = re.compile(
 )
 
 
+def is_technical(value: bytes) -> bool:
+    """A version, a time, a size, a flag, an address or a ticket's number."""
+    return _TECHNICAL.fullmatch(value) is not None
+
+
 def is_jargon(value: bytes) -> bool:
     """`argon2id`, `HS256`, `utf-8`: a technical term with digits in it."""
-    lower = value.lower()
-    return any(
-        part in vocabulary("versioned") for part in (lower, *re.findall(rb"^[a-z]+(?=-?\d)", lower))
-    ) and (len(value) <= 20 and not _SYMBOL.search(value))
+    term = _VERSIONED.fullmatch(value)
+    return (term[1] if term else value).lower() in vocabulary("versioned")
 
 
 def stands_out(word: bytes, *, expected: bool = False) -> bool:
@@ -207,12 +219,7 @@ def stands_out(word: bytes, *, expected: bool = False) -> bool:
         return (
             word.isalpha() and shapes.is_mixed(word[1:]) and len(word) >= 10 and shapes.wordiness(word) < 0.3
         )
-    if (
-        _TECHNICAL.fullmatch(word)
-        or _is_something_else(word, False)
-        or is_jargon(word)
-        or shapes.is_public_id(word)
-    ):
+    if is_technical(word) or _is_something_else(word, False) or is_jargon(word) or shapes.is_public_id(word):
         return False
     if re.match(rb"[A-Za-z_.-]{3,}(?:[=:/]|\+\+)|@[a-z]", word) and shapes.wordiness(word) >= 0.4:
         return False

@@ -12,7 +12,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from agentsyncd.privacy.detect import shapes
-from agentsyncd.privacy.detect.rules import Finding, Span, compile_bytes, expand
+from agentsyncd.privacy.detect.rules import Finding, Span, expand
 
 SEPARATOR = b"\n\xff\n"
 """Parts the strings of a buffer. No UTF-8 text holds it."""
@@ -33,10 +33,11 @@ _BREAK = re.compile(
     % _GUTTER
 )
 _BREAK_BEFORE = re.compile(rb"(?<=[\w+/=.-])" + _BREAK.pattern + rb"\Z")
+_NAME = re.compile(rb"[A-Z]?[a-z_./-]+|[A-Z_]+")
+_HEX_END = re.compile(rb"(?:[0-9a-fA-F]{7}|(?:[^A-Za-z0-9]|^[A-Za-z]{2,4})[0-9a-fA-F]{0,6})\Z")
+_LAST_WORD = re.compile(rb"(?m)(?<![\w+/.-])[\w+/.-]++(?=[\"'\\ +\r]{0,6}$)")
 _PIECE = re.compile(rb"[\w+/.-]+=*")
 
-_TURN = r"(?:[A-Za-z][0-9]|[0-9][A-Za-z]|[a-z][A-Z][a-z]?[A-Z0-9])"
-_RUN = compile_bytes(rf"[\w+/-]*{_TURN}[\w+-]*{_TURN}[\w+/-]{{9,}}={{0,2}}")
 _SPACED_HEX = re.compile(rb"[ :,]|0x|\\x")
 HEX_BYTES_TRIGGER = (
     r"(?:[2-7][0-9a-fA-F](?:[ :]|, ?0x)){11}[2-7][0-9a-fA-F]|(?:[2-7][0-9a-f][2-7][0-9a-f] ){6}"
@@ -67,11 +68,6 @@ def _unescape(escape: bytes) -> bytes:
 
 
 _UNESCAPED = _Unescaped()
-
-
-def random_runs(text: bytes) -> list[Span]:
-    """The runs of token characters that change often between letters and digits, or between cases."""
-    return [match.span() for match in _RUN.finditer(text)]
 
 
 def _as_text(data: bytes) -> bytes | None:
@@ -122,13 +118,20 @@ def encoded_regions(text: bytes, runs: Sequence[Span], hex_lines: Sequence[int])
 def _continues(text: bytes, left: bytes, right: re.Match[bytes]) -> bool:
     """Whether the piece after a break is more of the token before it."""
     piece = right[0][:64]
-    if re.match(rb"[A-Za-z_]+=", piece) and shapes.wordiness(piece) > 0.4:
+    named = piece.endswith(b"=") and text[right.end() : right.end() + 1].strip()
+    if named or text[right.end() : right.end() + 1] in (b":", b"(") or not re.search(rb"\w", piece):
         return False
-    if text[right.end() : right.end() + 1] in (b":", b"(") or not re.search(rb"\w", piece):
-        return False
-    if len(piece) >= 7 and shapes.HEX.fullmatch(piece):
-        return bool(shapes.HEX.fullmatch(left[-7:])) or left[-1:] in b"_-"
-    return shapes.wordiness(piece) < 0.6 and not shapes.UUID.match(piece)
+    if shapes.HEX.fullmatch(piece):
+        return len(piece) < 7 or bool(_HEX_END.search(left))
+    if _NAME.fullmatch(piece) and (len(piece) > 4 or piece.lower() in shapes.dictionary()):
+        # Letters of one case go on a token only if that has no letters of the other.
+        same_case = not shapes.is_mixed(left + piece) and not shapes.HEX.fullmatch(left[-12:])
+        return same_case and shapes.wordiness(piece) == 0
+    return shapes.wordiness(piece) < 0.7 and not shapes.UUID.match(piece)
+
+
+def last_words(text: bytes, lines: Sequence[int]) -> list[Span]:
+    return [word.span() for start, end in pairs(lines) for word in _LAST_WORD.finditer(text, start, end)]
 
 
 def broken_regions(text: bytes, runs: Sequence[Span]) -> list[int]:
@@ -139,11 +142,11 @@ def broken_regions(text: bytes, runs: Sequence[Span]) -> list[int]:
             continue
         stop = end
         while (gap := _BREAK.match(text, stop)) and (piece := _PIECE.match(text, gap.end())):
-            if text[stop - 1] == ord("=") or not _continues(text, text[max(start, stop - 8) : stop], piece):
+            if text[stop - 1] == ord("=") or not _continues(text, text[max(start, stop - 24) : stop], piece):
                 break
             stop = piece.end()
         earlier = None
-        if text[start - 1 : start] in b"\n\t \"'\x92":
+        if text.find(b"\n", max(0, start - 24), start) >= 0 or text[start - 1 : start] in b"\"'":
             earlier = _BREAK_BEFORE.search(text, max(0, start - 40), start)
             if earlier and not _is_stub(text[max(0, earlier.start() - 40) : earlier.start()]):
                 earlier = None
@@ -210,6 +213,10 @@ class Recipe(NamedTuple):
     decoder: Decoder
     regions: array[int]
     inner: list[Recipe]
+
+    def decodes(self) -> bool:
+        """Whether it, or a view inside it, is of base64 or hex."""
+        return self.decoder is decode or any(recipe.decodes() for recipe in self.inner)
 
 
 class View:

@@ -1,0 +1,133 @@
+"""Runs of random text that no rule names: secrets if the words nearby say so, or if they could be little else."""
+
+from __future__ import annotations
+
+import re
+
+from agentsyncd.privacy.detect import shapes, values
+from agentsyncd.privacy.detect.rules import Detector, Finding, Span, compile_bytes, vocabulary
+from agentsyncd.privacy.detect.views import decode_base64
+
+ALONE = Detector("random-token")
+_LABELLED = Detector("secret-in-text")
+
+_TURN = r"(?:[A-Za-z][0-9]|[0-9][A-Za-z]|[a-z][A-Z][a-z]?[A-Z0-9])"
+_RUN = compile_bytes(rf"[\w+/-]*(?:{_TURN}[\w+-]*{_TURN}[\w+/-]{{9}}|[A-Z0-9]{{20}})[\w+/-]*={{0,2}}")
+_LABEL = re.compile(rb"h1(?=:)|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_CREDENTIAL = re.compile(rb"pass|pw|secret|token|key|cred|auth|bearer|login|cookie")
+_NAMED_AFTER = re.compile(
+    rb"(?i)[\"'`*)]* +(?:as|is|was|for|<-+|\(|-+) *(?:(?:the|my|our|your|an?) +)?(?:[\w-]+ +){0,3}"
+    rb"(?:key|token|secret|password|credential)\b"
+)
+_PARTS_AFTER = re.compile(rb"(?:[.|~][\w+/=-]{6,200}){0,4}")
+_PARTS_BEFORE = re.compile(rb"(?:[\w-]{1,60}[.|~]){1,4}\Z")
+_EXTENSION = re.compile(rb"\.[A-Za-z]{1,5}\b(?![-+/])")
+_PREFIXED = re.compile(rb"(?:[A-Za-z][a-z0-9]{1,11}[_-]){1,3}([\w-]{20,})")
+# IPFS, Bitcoin and Ethereum addresses, public SSH keys, DER and images.
+_PUBLIC = re.compile(rb"Qm\w{44}$|[13][^0OIl_+/-]{32,33}$|0x|AAAA|MI[IG]|MF[kw]|iVBOR|R0lGO")
+
+
+def random_runs(text: bytes) -> list[Span]:
+    """The runs of token characters that change often between letters and digits, or between cases."""
+    return [match.span() for match in _RUN.finditer(text)]
+
+
+def judge_run(text: bytes, start: int, end: int) -> Finding | None:
+    if not 16 <= end - start <= 512 or text[start - 1 : start] in (b"\\", b"%", b"@", b"#"):
+        return None
+    run, before = text[start:end], _words_before(text, start)
+    mentioned = _CREDENTIAL.search(before.lower()) is not None
+    named_after = _NAMED_AFTER.match(text, end, end + 80) is not None
+    if not (mentioned or named_after or (len(run) >= 24 and shapes.is_mixed(run))) or _is_path(
+        text, start, end
+    ):
+        return None
+    label = _label(before, run)
+    if label or (label is None and named_after):
+        return _labelled(text, start, end)
+    if (
+        label is None
+        and text[start - 1 : start] != b"."
+        and _could_be_little_else(run)
+        and not _is_in_blob(text, start, end)
+    ):
+        return Finding(start, end, ALONE, run)
+    return None
+
+
+def _words_before(text: bytes, start: int) -> bytes:
+    """The start of the run's line, or the line above if that ends in a colon and this one is bare."""
+    above, _, line = text[max(0, start - 160) : start].rpartition(b"\n")
+    if line.strip(b" \t`\"'>-*"):
+        return line[-90:]
+    above = above.rstrip(b"\n `").rpartition(b"\n")[2]
+    return above if above.endswith(b":") else b""
+
+
+def _label(before: bytes, run: bytes) -> bool | None:
+    """Whether the words say "secret" (True), "hash, id, public" (False), or nothing."""
+    if before.endswith(b"base64,"):
+        return False
+    words = [word.lower() for word in _LABEL.findall(before)]
+    uuid = shapes.UUID.fullmatch(run) is not None
+    hexadecimal = uuid or shapes.HEX.fullmatch(run) is not None
+    label = None
+    for distance, word in enumerate(reversed(words[-5:] if uuid else words[-10:])):
+        if word in vocabulary("harmless_label") or (hexadecimal and word in vocabulary("hash_label")):
+            if distance < 2 or hexadecimal:
+                return False
+            label = False
+        elif word in vocabulary("credential_word"):
+            qualifiers = words[max(0, len(words) - distance - 3) : len(words) - distance - 1]
+            if uuid and word != b"token" and word != b"secret":
+                return word == b"key" and not (vocabulary("key_qualifier") | {b"my", b"your"}).isdisjoint(
+                    qualifiers[-1:]
+                )
+            return vocabulary("public_qualifier").isdisjoint(qualifiers)
+    return label
+
+
+def _is_path(text: bytes, start: int, end: int) -> bool:
+    run = text[start:end]
+    if _EXTENSION.match(text, end):
+        return True
+    return (
+        b"/" in run
+        and shapes.wordiness(run) > 0.15
+        and (run[0] == ord("/") or any(part.lower() in shapes.dictionary() for part in run.split(b"/")))
+    )
+
+
+def _labelled(text: bytes, start: int, end: int) -> Finding | None:
+    run = text[start:end]
+    if not (shapes.UUID.fullmatch(run) or values.is_long_token(run[: values.GLANCE])):
+        return None
+    if head := text[start - 1 : start] in b".|~" and _PARTS_BEFORE.search(text, max(0, start - 120), start):
+        start = head.start()
+    if tail := _PARTS_AFTER.match(text, end):
+        end = tail.end()
+    return Finding(start, end, _LABELLED, text[start:end])
+
+
+def _could_be_little_else(run: bytes) -> bool:
+    prefixed = _PREFIXED.fullmatch(run)
+    body = prefixed[1] if prefixed else run
+    if not (20 if prefixed else 32) <= len(body) <= 200 or not shapes.is_mixed(body) or _PUBLIC.match(run):
+        return False
+    if (
+        shapes.wordiness(body) >= 0.4
+        or re.search(rb"[0-9a-f]{16}|\d{8}", body)
+        or not values.is_long_token(run)
+    ):
+        return False
+    decoded = decode_base64(run)
+    return decoded is None or (b" " not in decoded and shapes.wordiness(decoded) < 0.6)
+
+
+def _is_in_blob(text: bytes, start: int, end: int) -> bool:
+    """Whether the run is one line of a certificate or some other block of base64."""
+    above, below = text[max(0, start - 90) : start], text[end : end + 90]
+    return bool(
+        re.search(rb"(?:[A-Za-z0-9+/]{56}|-----)(?:\r?\n|\\n)[^\n]{0,14}$", above)
+        or (end - start >= 60 and re.match(rb"(?:\r?\n|\\n)[\s\d+]{0,12}(?:[A-Za-z0-9+/=]{20}|-----)", below))
+    )

@@ -1,0 +1,57 @@
+import random
+
+import pytest
+
+from agentsyncd.privacy.detect.checks import CHECKS
+from agentsyncd.privacy.detect.engine import Re2Engine
+from agentsyncd.privacy.detect.finder import Finder
+from agentsyncd.privacy.detect.rules import load_rules
+from tests.privacy.templates import plant
+
+RULES = load_rules()
+each_rule = pytest.mark.parametrize("rule", RULES, ids=[f"{rule.id}-{rule.check}" for rule in RULES])
+
+
+def found(finder, text, kind):
+    return [finding for finding in finder.find(text.encode())[0] if finding.detector.kind == kind]
+
+
+@each_rule
+def test_a_rule_finds_its_examples_and_no_more(finder, rule):
+    for example in rule.examples:
+        text, values = plant(example, random.Random(example))
+        findings = found(finder, text, rule.kind)
+        assert {finding.value.decode() for finding in findings if finding.detector == rule.detector} & set(
+            values
+        )
+        assert set(values) <= {finding.value.decode() for finding in findings}
+        if rule.kind == "secret":
+            marked = {
+                at for value in values for at in range(text.index(value), text.index(value) + len(value))
+            }
+            covered = {
+                at for start, end, *_ in findings for at in range(len(text.encode()[:start].decode()), end)
+            }
+            assert covered == marked, example
+
+
+@pytest.mark.parametrize(("kind", "case"), [(rule.kind, case) for rule in RULES for case in rule.harmless])
+def test_look_alikes_are_left_alone(finder, kind, case):
+    assert found(finder, plant(case, random.Random(case))[0], kind) == []
+
+
+def test_every_check_is_used_by_a_rule():
+    assert {rule.check for rule in RULES} == {*CHECKS, "distinct"}
+
+
+def test_hyperscan_and_re2_agree(finder):
+    fallback = Finder(RULES, Re2Engine)
+    rng = random.Random(1)
+    cases = [case for rule in RULES for case in (*rule.examples, *rule.harmless)]
+    for _ in range(150):
+        parts = [
+            plant(case, rng)[0] + rng.choice(["\n", " ", "", "\r\n", "\n\n", "é"])
+            for case in rng.sample(cases, 8)
+        ]
+        text = "".join(parts).encode()[rng.randrange(10) :]
+        assert fallback.find(text)[0] == finder.find(text)[0]
