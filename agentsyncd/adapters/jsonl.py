@@ -35,7 +35,7 @@ class Reader(Generic[T]):
         matters: Callable[[T], bool] = lambda _: True,
     ) -> None:
         self._shape = shape
-        self._decode = msgspec.json.Decoder(shape).decode
+        self._decode = msgspec.json.Decoder(shape, strict=False).decode  # Not strict: 5.0 is a count too.
         self._is_record = is_record
         self._matters = matters
 

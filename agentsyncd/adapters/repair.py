@@ -108,7 +108,7 @@ def _ends_record(text: str, end: int) -> bool:
 
 @cache
 def _decoder(shape: Any) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(shape)
+    return msgspec.json.Decoder(shape, strict=False)
 
 
 @cache

@@ -125,6 +125,24 @@ def test_polling_a_background_command_is_judged_by_that_command(read, command, k
     assert [without_file_contents(event) for event in transcript.events][-2:] == [kept, "…"]
 
 
+def test_a_note_typed_with_a_hash_keeps_it(read):
+    assert said(read(turn("user", "u", None, "<user-memory-input>nosync</user-memory-input>"))) == ["#nosync"]
+
+
+def test_a_stale_entry_in_the_queue_does_not_displace_a_prompt_typed_in_mid_turn(read):
+    def queue(operation, content=None):
+        return {"type": "queue-operation", "operation": operation, "content": content}
+
+    opening = queue("enqueue", "Stale"), queue("enqueue", "Hello"), queue("dequeue")
+    assert said(read(*opening, *CHAT, queue("enqueue", "Also"), queue("remove"))) == ["Hello", "Hi", "Also"]
+
+
+def test_counts_that_were_saved_as_text_or_floats_are_read(read):
+    reply = {"content": "Hi", "usage": {"input_tokens": "7", "output_tokens": 3.0}}
+    metrics = read(CHAT[1] | {"message": reply}).metrics
+    assert (metrics.input_tokens, metrics.output_tokens, metrics.unreadable_lines) == (7, 3, 0)
+
+
 def test_an_ide_selection_is_not_what_the_user_typed(read):
     transcript = read(turn("user", "u", None, "<ide_selection>BODY</ide_selection> Explain"))
     assert [(e.role, without_file_contents(e)) for e in transcript.events] == [

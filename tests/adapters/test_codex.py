@@ -60,6 +60,21 @@ def test_a_twin_shows_that_what_looks_injected_was_typed(read):
     assert said(transcript, "user") == [pasted]
 
 
+def test_plain_text_without_a_twin_is_context_beside_a_prompt_that_has_one(read):
+    transcript = read(message("user", "BODY"), message("user", "BODY", "Hello"), *CHAT[1:])
+    assert kept(transcript) == ["…", "…", "Hello", "Hi"]
+
+
+def test_a_prompt_in_tags_is_a_turn_of_its_own_to_take_back(read):
+    text = "<my_task>Go</my_task>"
+    records = (
+        message("user", text),
+        shown("user_message", message=text),
+        shown("thread_rolled_back", num_turns=1),
+    )
+    assert [event.abandoned for event in read(*CHAT, *records).events] == [False, False, True]
+
+
 def test_an_ide_selection_is_marked_and_is_not_the_title(read):
     opening = "# Context from my IDE setup:\n\n## Active selection of the file:\n"
     transcript = read(message("user", f"{opening}BODY\n## My request for Codex:\nExplain"))
@@ -184,12 +199,12 @@ def test_a_command_that_its_output_repeats_is_marked_there_too(read):
         (
             r'tools.exec_command({cmd: "cat >a <<\"E\"\nBODY\nE\nls"})',
             r'tools.exec_command({cmd: "cat >a <<\"E\"\n…\nE\nls"})',
-            False,
+            True,
         ),
         (
             r'tools.apply_patch(["*** Add File: a", "+BODY"].join(nl))',
             r'tools.apply_patch(["*** Add File: a", "…"].join(nl))',
-            False,
+            True,
         ),
     ],
 )

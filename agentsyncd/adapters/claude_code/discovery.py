@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 from collections import defaultdict
@@ -113,7 +114,10 @@ class Finder:
             return None
         if agent_id(path) is None:
             return self._owners.get(file, lambda _: logged_id(file, limits)) or encodable(name[:-6]) or None
-        return self._owners.get(file, lambda _: self._parent(file, limits))
+        parent = self._owners.get(file, lambda _: self._parent(file, limits))
+        if parent is None and not os.access(path, os.R_OK):  # There is no telling which session lacks it.
+            self.folders.unlisted[path] = os.strerror(errno.EACCES)
+        return parent
 
     def _parent(self, subagent: LogFile, limits: Limits) -> str | None:
         if is_warmup(subagent, limits):

@@ -34,7 +34,7 @@ def _opening(record: Record) -> str:
 
 
 def is_command(record: Record) -> bool:
-    return _opening(record).startswith((*_COMMAND, "<bash-input>"))
+    return _opening(record).startswith((*_COMMAND, "<bash-input>", "<user-memory-input>"))
 
 
 def is_prompt(record: Record) -> bool:
@@ -80,6 +80,8 @@ def _special(text: str) -> Message | None:
     if opening.startswith("<bash-input>"):
         command = _inside(text, "bash-input")
         return Message(role="user", text=f"! {command}", file_contents=command_marks(f"! {command}")[0])
+    if opening.startswith("<user-memory-input>"):  # Older versions take a leading # as a note to keep.
+        return Message(role="user", text=f"#{_inside(text, 'user-memory-input')}")
     if opening.startswith(_COMMAND) and (name := _inside(text, "command-name")):
         name, arguments = f"/{name.removeprefix('/')}", _inside(text, "command-args")
         # A command that prompts the model is logged message first; one that the CLI handles, name first.

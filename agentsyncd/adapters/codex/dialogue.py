@@ -15,7 +15,7 @@ Stamp = tuple[str | None, bool]
 """A record's time, and whether it was taken back."""
 
 _NOTICES = ("Compact task completed", "<EXTERNAL SESSION IMPORTED>")
-_MOST_ECHOES = 64
+_MOST_HELD = 64
 
 
 class Dialogue:
@@ -30,8 +30,8 @@ class Dialogue:
         self._emit = emit
         self._typed = typed
         self._injected = injected
-        self._prompt: tuple[Payload, Stamp] | None = None
-        """A user message whose twin may be the next record."""
+        self._prompts: list[tuple[Payload, Stamp]] = []
+        """A run of user messages, whose twins may be the next records."""
         self._answer: tuple[Message, Stamp] | None = None
         """An assistant message that may turn out to be a compaction's summary."""
         self._twin: tuple[str, Stamp] | None = None
@@ -40,17 +40,23 @@ class Dialogue:
         self._unechoed: dict[type, str] = {}
 
     def user_item(self, item: Payload, stamp: Stamp) -> None:
-        self.end_response()
+        if not 0 < len(self._prompts) < _MOST_HELD:
+            self.end_response()
         if self._twin and speech.is_twin(item, self._twin[0]):
             twin, self._twin = self._twin[0], None
+            self.release()
             self._emit_user(item, twin, stamp)
         else:
-            self._prompt = (item, stamp)
+            self._prompts.append((item, stamp))
 
     def user_twin(self, text: str, stamp: Stamp) -> None:
-        if self._prompt and (speech.is_twin(self._prompt[0], text) or speech.is_prompt(self._prompt[0])):
-            (item, stamp), self._prompt = self._prompt, None
-            self._emit_user(item, text, stamp)
+        held = [item for item, _ in self._prompts]
+        matches = [index for index, item in enumerate(held) if speech.is_twin(item, text)]
+        if matches or (held and speech.is_prompt(held[-1])):
+            paired = matches[-1] if matches else len(held) - 1
+            for index, (item, at) in enumerate(self._prompts[: paired + 1]):
+                self._emit_user(item, text if index == paired else "", at, superseded=index < paired)
+            del self._prompts[: paired + 1]
             return
         self.release()
         for index, item in enumerate(self._untwinned):
@@ -60,15 +66,15 @@ class Dialogue:
         self.end_turn()
         self._twin = (text, stamp)
 
-    def _emit_user(self, item: Payload, twin: str | None, stamp: Stamp) -> None:
-        typed, injected = speech.split(item, twin)
+    def _emit_user(self, item: Payload, twin: str | None, stamp: Stamp, *, superseded: bool = False) -> None:
+        typed, injected = speech.split(item, twin, superseded=superseded)
         for text in injected:
             for event in self._injected(text):
                 self._emit(event, stamp)
         if typed:
             self._emit(self._typed(typed), stamp)
             if twin is None:
-                self._untwinned = [*self._untwinned[-8:], item]
+                self._untwinned = [*self._untwinned[-_MOST_HELD:], item]
 
     def model_item(self, event: Message | Reasoning, stamp: Stamp) -> None:
         self.begin_response()
@@ -91,7 +97,7 @@ class Dialogue:
             self._emit(Message(role="system", text=event.text), stamp)
         else:
             self._echoes.append((event, stamp))
-            if len(self._echoes) > _MOST_ECHOES:
+            if len(self._echoes) > _MOST_HELD:
                 self._emit(*self._echoes.pop(0))
 
     def compacted(self, summary: str) -> None:
@@ -100,10 +106,10 @@ class Dialogue:
         self.end_turn()
 
     def release(self) -> None:
-        """Emit what was held for one record."""
-        if self._prompt:
-            (item, stamp), self._prompt = self._prompt, None
+        """Emit the messages that were held for the next record."""
+        for item, stamp in self._prompts:
             self._emit_user(item, None, stamp)
+        self._prompts.clear()
         if self._answer:
             if self._answer[0].text:
                 self._emit(*self._answer)

@@ -10,7 +10,7 @@ import msgspec
 from agentsyncd.adapters import logfile
 from agentsyncd.adapters.codex import records, speech
 from agentsyncd.adapters.codex.discovery import continuation_id
-from agentsyncd.adapters.codex.records import Entry, Header
+from agentsyncd.adapters.codex.records import Entry, Header, Payload
 from agentsyncd.adapters.contract import DetectedSession, LogFile
 from agentsyncd.adapters.values import UUID, dig, remember, string
 from agentsyncd.config.model import Limits
@@ -105,13 +105,20 @@ class Rollout:
         turns: list[int] = []
         ranges: list[tuple[int, int]] = []
         opened = None
+        doubted: tuple[int, Payload] | None = None  # A user message that is a prompt only if it has a twin.
         for position, entry in enumerate(self.entries(Metrics())):
             item = entry.payload
             if item.type == "task_started":
                 opened = position
-            elif entry.type == "response_item" and item.role == "user" and speech.is_prompt(item):
-                turns.append(position if opened is None else opened)
-                opened = None
+            elif entry.type == "response_item" and item.role == "user":
+                doubted = (position if opened is None else opened, item)
+                if speech.is_prompt(item):
+                    turns.append(doubted[0])
+                    opened = doubted = None
+            elif item.type == "user_message" and item.message and doubted:
+                if speech.is_twin(doubted[1], item.message):
+                    turns.append(doubted[0])
+                opened = doubted = None
             elif item.type == "thread_rolled_back" and item.num_turns > 0 and turns:
                 start = turns[-min(item.num_turns, len(turns))]
                 del turns[-item.num_turns :]

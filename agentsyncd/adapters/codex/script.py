@@ -57,6 +57,7 @@ def analyze(source: str) -> Script:
     tools = [name or other for name, other in _TOOL.findall(source) if name not in _SILENT_TOOLS]
     # A command that is put together as the script runs could be anything, as could any other tool.
     script.prints |= len(tools) > commands or not set(tools) <= {"exec_command", "shell_command"}
+    script.prints |= bool(script.spans)  # It may print its own literals, or an error that quotes them.
     return script
 
 

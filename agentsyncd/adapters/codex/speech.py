@@ -23,7 +23,7 @@ _INJECTED = (
     *("<hook_prompt", "<goal_context>", "<codex_internal_context", "<recommended_plugins>"),
     *("Another language model started to solve this problem", "You were originally given instructions from"),
 )
-_FRAGMENT = re.compile(r"\s*<([a-z]+(?:_[a-z]+)+)[ >]")
+_FRAGMENT = re.compile(r"\s*<([a-z]+(?:[_-][a-z]+)+)[ >]")
 _IMAGE_WRAPPER = re.compile(r"<(?:image|audio)(?: [^\n]*)?>|</(?:image|audio)>")
 _IDE_REQUEST = "## My request for Codex:"
 _IDE_SELECTION = re.compile(r"^#+ (?:Active selection|Selected text|Selection)[^\n]*\n", re.M)
@@ -32,7 +32,7 @@ _IDE_SELECTION = re.compile(r"^#+ (?:Active selection|Selected text|Selection)[^
 def _looks_injected(text: str) -> bool:
     if text[:200].lstrip().startswith(_INJECTED):
         return True
-    # New kinds of context arrive in snake_case tags, which pasted HTML does not have.
+    # New kinds of context arrive in tags of several words, which pasted HTML seldom has.
     fragment = _FRAGMENT.match(text)
     return fragment is not None and text.rstrip().endswith(f"</{fragment[1]}>")
 
@@ -49,11 +49,17 @@ def is_twin(item: Payload, twin: str) -> bool:
     return any(text in twin or (twin in text and not _looks_injected(text)) for text in texts)
 
 
-def split(item: Payload, twin: str | None) -> tuple[str, list[str]]:
-    """What the person typed, and each part that Codex added."""
+def split(item: Payload, twin: str | None, *, superseded: bool = False) -> tuple[str, list[str]]:
+    """What the person typed, and each part that Codex added.
+
+    `superseded` says that the message had no twin, while the one right after it did.
+    """
     parts = _parts(item)
     labels = (item.labels and item.labels.content_item_kinds) or []
     has_media = any(part.text is None for part in parts)
+    accounted_for = superseded or bool(
+        twin and any(part.text and part.text.strip() == twin.strip() for part in parts)
+    )
     typed: list[str] = []
     injected: list[str] = []
     for index, part in enumerate(parts):
@@ -66,7 +72,7 @@ def split(item: Payload, twin: str | None) -> tuple[str, list[str]]:
         elif label and label != "unknown":
             by_hand = label.startswith("user.")
         else:
-            by_hand = not _looks_injected(text)
+            by_hand = part.text is None or not (accounted_for or _looks_injected(text))
         (typed if by_hand else injected).append(text)
     return "\n".join(typed), injected
 

@@ -256,6 +256,11 @@ def local_path(location: str) -> str:
     return path[1:] if path[2:3] == ":" else path
 
 
+def _quotes_input(output: outputs.Output, failed: bool) -> bool:
+    """Errors quote a command that could not be started, and a patch that did not apply."""
+    return (failed and output.failed is None) or "Failed to find expected lines" in output.text
+
+
 def _result_spans(state: _Call, output: outputs.Output, failed: bool) -> list[Span]:
     text, body = output.text, output.body
     spans = [(len("Command: "), output.echo_end - 1)] if output.echo_end and state.holds_contents else []
@@ -265,8 +270,7 @@ def _result_spans(state: _Call, output: outputs.Output, failed: bool) -> list[Sp
             spans.append((text.index("\n", body) + 1, len(text)))
         elif failed and not report:
             spans.append((body, len(text)))
-    # A command that could not be started is quoted in the error.
-    elif state.prints or (state.holds_contents and failed and output.failed is None):
+    elif state.prints or (state.holds_contents and _quotes_input(output, failed)):
         spans.append((body, len(text)))
     elif state.typed and (echo := text.find(state.typed, body)) >= 0:
         spans.append((echo, echo + len(state.typed)))
