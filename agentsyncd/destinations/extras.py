@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shlex
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,9 +14,15 @@ def install_hint(extra: str) -> str:
     origin, editable = _origin()
     if origin is None or editable:
         return f"In the agentsyncd checkout, run `pip install '.[{extra}]'` or `uv sync --extra {extra}`."
-    is_uv_tool = Path(sys.prefix, "uv-receipt.toml").exists()
-    command = "uv tool install --force" if is_uv_tool else "pip install"
-    return f"Run `{command} {shlex.quote(f'agentsyncd[{extra}] @ {origin}')}`."
+    return f"Run `{_installer()} {shlex.quote(f'agentsyncd[{extra}] @ {origin}')}`."
+
+
+def _installer() -> str:
+    """The command that reaches this environment, which need not be the active one."""
+    if Path(sys.prefix, "uv-receipt.toml").exists():
+        return "uv tool install --force"
+    python = shlex.quote(sys.executable)
+    return f"{python} -m pip install" if find_spec("pip") else f"uv pip install --python {python}"
 
 
 def _origin() -> tuple[str | None, bool]:
