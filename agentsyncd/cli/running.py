@@ -38,7 +38,7 @@ def run_command(log_file: Path | None, wait_for_config: bool) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, _stop)
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
-        log = start_logging(log_file)
+        log = start_logging(log_file and log_file.expanduser())
         configuration = _good_config(home, log, wait=wait_for_config)
         from agentsyncd.daemon.loop import Daemon
 

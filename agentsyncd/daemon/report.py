@@ -13,6 +13,7 @@ from agentsyncd.config.home import Home
 from agentsyncd.config.model import Config, DestinationConfig
 from agentsyncd.daemon.instance import running_pid
 from agentsyncd.errors import ConfigError
+from agentsyncd.service import native_manager
 from agentsyncd.store import Store
 from agentsyncd.store.overview import Tally
 from agentsyncd.store.records import DestinationRow, Problem, State
@@ -81,7 +82,17 @@ def gather_status(home: Home, now: float) -> tuple[Status, ConfigError | None]:
     if fault and "config/" not in noted:
         noted["config/"] = Problem(fault.message, fault.hint)
     status.problems[:0] = dict.fromkeys([*noted.values(), *broken_adapters().values()])
+    status.problems += drift_problems()
     return status, None if pid else fault
+
+
+def drift_problems() -> Iterator[Problem]:
+    """Names only: a proxy's URL may hold a password."""
+    if names := native_manager().drift():
+        yield Problem(
+            f"The service was installed with another {', '.join(names)} than this shell has",
+            "If this shell is right, run `agentsyncd service install` again.",
+        )
 
 
 def _add_stored(status: Status, store: Store, config: Config | None, now: float) -> None:

@@ -23,6 +23,7 @@ class Store:
         self._database = database = Database(home, verify=verify)
         self.write = database.write
         self.is_replaced = database.is_replaced
+        self.copy_to = database.copy_to
         self.close = database.close
         self.sessions = Sessions(database)
         self.destinations = Destinations(database, home)

@@ -151,6 +151,13 @@ class Database:
         rows = self.rows(sql, *arguments)
         return rows[0][0] if rows else None
 
+    def copy_to(self, path: Path) -> None:
+        copy = sqlite3.connect(path)
+        try:
+            self._connection.backup(copy)
+        finally:
+            copy.close()
+
     def close(self) -> None:
         with suppress(FileNotFoundError), locked(self._lock):  # Closing may checkpoint, which is a write.
             self._connection.close()

@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from agentsyncd.adapters import LogFile
-from agentsyncd.errors import AgentSyncError, describe
-from agentsyncd.policy.facts import Cause
-from agentsyncd.store.records import DeliveryRow, PayloadRow, SessionRow, State
+from agentsyncd.config.home import Home
+from agentsyncd.errors import AgentSyncError, ConfigError, describe
+from agentsyncd.policy.decide import decide
+from agentsyncd.policy.facts import Cause, History
+from agentsyncd.store.records import DeliveryRow, SessionRow, State
 from agentsyncd.sync import judge, opt_out
 from agentsyncd.sync.context import Context, Target, digest_of
 from agentsyncd.sync.deliver import Courier, upload_lock
@@ -42,8 +44,7 @@ class Submission:
     def send(self) -> None:
         """Approve these bytes and upload them. If that fails, a configured destination keeps them queued."""
         store = self.ctx.store
-        if store.home.paused.exists():
-            raise AgentSyncError("Sending is paused", hint="Run `agentsyncd resume`, then submit it again.")
+        require_unpaused(store.home)
         with upload_lock(store, self.target.id), closing(Courier(self.ctx, self.target)) as courier:
             delivery = self._approve()
             while not (error := courier.send(delivery)):  # More than once if an earlier revision is owed.
@@ -86,6 +87,11 @@ class Submission:
             )
 
 
+def require_unpaused(home: Home) -> None:
+    if home.paused.exists():
+        raise AgentSyncError("Sending is paused", hint="Run `agentsyncd resume`, then submit it again.")
+
+
 def _changed() -> AgentSyncError:
     return AgentSyncError(
         "The session or the config changed meanwhile; nothing was sent", hint="Submit it again."
@@ -94,23 +100,28 @@ def _changed() -> AgentSyncError:
 
 @contextmanager
 def prepare_submission(
-    ctx: Context, target: Target, found: Found, profile: str | None
+    ctx: Context, target: Target, found: Found, profile: str | None, *, again: bool = False
 ) -> Iterator[Submission]:
-    """Raises AgentSyncError for a session that may not be sent. `target.chosen` must be set."""
+    """Raises AgentSyncError for a session that may not be sent. `target.chosen` must be set. With `again`,
+    one that the destination already has is built all the same, to be looked at."""
     store = ctx.store
     reading = _read(ctx, found)
     session, stored = reading.session, store.deliveries.find(reading.session.id, target.id)
     delivery = replace(judge.advance(ctx, session, target, stored), profile=profile)
     payload = store.payloads.get(delivery.payload) if delivery.payload else None
-    _refuse_if_barred(ctx, session, target, delivery, payload)
-    drafter = Drafter(ctx)
+    _refuse_if_barred(ctx, session, target, delivery)
+    warnings = _warnings(ctx, session, target, delivery)
+    if payload and payload.sent_at and payload.profile_digest == digest_of(ctx.profile_for(target, delivery)):
+        already = f"{target.config.name} already has {session.session_id}, as revision {payload.revision}"
+        if not again:
+            raise AlreadySent(already)
+        warnings = (already,)
     with store.payloads.building():
-        study = drafter.study(reading, [ctx.profile_for(target, delivery)])
-        draft = drafter.draft(reading, study, target, delivery)
+        draft = _draft(ctx, reading, target, delivery)
         try:
             if not _only_grew(session):
                 raise _changed()
-            yield Submission(ctx, target, session, draft, _warnings(ctx, delivery), delivery)
+            yield Submission(ctx, target, session, draft, warnings, delivery)
         finally:
             if all(row.file != draft.row.file for row in store.payloads.of(session.id, target.id)):
                 draft.throw_away()
@@ -132,9 +143,20 @@ def _read(ctx: Context, found: Found) -> Reading:
     return reading
 
 
-def _refuse_if_barred(
-    ctx: Context, session: SessionRow, target: Target, delivery: DeliveryRow, payload: PayloadRow | None
-) -> None:
+def _draft(ctx: Context, reading: Reading, target: Target, delivery: DeliveryRow) -> Draft:
+    drafter, failed = Drafter(ctx), f"{reading.session.session_id} is not sent"
+    try:
+        study = drafter.study(reading, [ctx.profile_for(target, delivery)])
+        return drafter.draft(reading, study, target, delivery)
+    except ConfigError:
+        raise
+    except AgentSyncError as error:
+        raise AgentSyncError(f"{failed}: {error.message}", hint=error.hint) from None
+    except Exception as error:  # Its message and traceback may quote the transcript.
+        raise AgentSyncError(f"{failed}: it could not be redacted ({describe(error)})") from None
+
+
+def _refuse_if_barred(ctx: Context, session: SessionRow, target: Target, delivery: DeliveryRow) -> None:
     name = target.config.name
     if delivery.state is State.WITHDRAWN:
         raise AgentSyncError(f"{session.session_id} was withdrawn from {name}, and is not sent there again")
@@ -144,13 +166,18 @@ def _refuse_if_barred(
         if barred := judge.without_payload(ctx, session, target, undecided, None):
             hint = "Change the config if it should be sent." if barred.cause is Cause.RULE else None
             raise AgentSyncError(f"{session.session_id} is not sent: {barred.reason}", hint=hint)
-    if payload and payload.sent_at and payload.profile_digest == digest_of(ctx.profile_for(target, delivery)):
-        raise AlreadySent(f"{name} already has {session.session_id}, as revision {payload.revision}")
 
 
-def _warnings(ctx: Context, delivery: DeliveryRow) -> tuple[str, ...]:
-    followed = follow_kin(ctx.store, ctx.config, delivery)
-    return tuple(filter(None, [delivery.caution, followed.reason if followed.cause is Cause.KIN else None]))
+def _warnings(ctx: Context, session: SessionRow, target: Target, delivery: DeliveryRow) -> tuple[str, ...]:
+    reasons = [delivery.caution]
+    if session.facts:
+        destination = replace(target.config, profile=ctx.profile_for(target, delivery), backfill=True)
+        history = History(first_seen=target.first_seen)
+        ruled = decide(session.agent, session.facts, destination, ctx.config.rules, history)
+        reasons.append(ruled.reason if (ruled.action, ruled.cause) == ("hold", Cause.RULE) else None)
+    followed = follow_kin(ctx.store, ctx.config, replace(delivery, state=State.APPROVED, cause=Cause.PERSON))
+    reasons.append(followed.reason if followed.cause is Cause.KIN else None)
+    return tuple(f"The daemon would hold this session: {reason}" for reason in reasons if reason)
 
 
 def _only_grew(session: SessionRow) -> bool:

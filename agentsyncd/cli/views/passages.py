@@ -45,13 +45,19 @@ class Finding:
     mask: str
 
     def in_context(self, width: int) -> str:
-        text, end, side = self.passage.text, self.start + len(self.mask), max(width - len(self.mask), 20)
-        before = text[max(self.start - side - 1, 0) : self.start].rpartition("\n")[2].lstrip()
-        after = text[end : end + side + 1].partition("\n")[0].rstrip()
-        left = max(side * 2 // 3, side - len(after))
-        before = before if len(before) <= left else f"…{before[1 - left :]}"
-        right = side - len(before)
-        return before + self.mask + (after if len(after) <= right else f"{after[: right - 1]}…")
+        return "".join(excerpt(self.passage.text, self.start, self.start + len(self.mask), width))
+
+
+def excerpt(text: str, start: int, end: int, width: int) -> tuple[str, str, str]:
+    """What precedes a range on its line, the range, and what follows: about `width` characters in all."""
+    middle = text[start:end] if end - start <= width else f"{text[start : start + width - 1]}…"
+    side = max(width - len(middle), 6)
+    before = text[max(start - side - 1, 0) : start].rpartition("\n")[2].lstrip()
+    after = text[end : end + side + 1].partition("\n")[0].rstrip()
+    left = max(side * 2 // 3, side - len(after))
+    before = before if len(before) <= left else f"…{before[1 - left :]}"
+    right = side - len(before)
+    return before, middle, after if len(after) <= right else f"{after[: right - 1]}…"
 
 
 class Conversation:
@@ -121,7 +127,7 @@ def _describe(event: Event, tools: dict[str, str]) -> tuple[Kind, str, str]:
 
 
 def _outline(value: Any, path: str = "") -> Iterator[str]:
-    """A line for each value, under its path. Strings are not quoted, so that scripts and patches can be read."""
+    """A line for each value, under its path. Strings are not quoted, so that a patch can be read."""
     if isinstance(value, dict) and value:
         for key, item in value.items():
             yield from _outline(item, f"{path}.{key}" if path else key)

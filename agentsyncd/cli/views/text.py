@@ -1,4 +1,4 @@
-"""A conversation for a terminal or a pipe. Its text is indented, so it cannot pass for one of our headings."""
+"""A conversation for a terminal or a pipe. Its text is indented, so it cannot pass for a heading."""
 
 from __future__ import annotations
 

@@ -1,0 +1,72 @@
+"""Picking a session from a numbered list."""
+
+from __future__ import annotations
+
+import io
+import json
+import time
+
+import click
+
+from agentsyncd.cli.common import App
+from agentsyncd.cli.tables import ago, print_table
+from agentsyncd.cli.terminal import complain
+from agentsyncd.config.profiles import BUILT_IN
+from agentsyncd.errors import AgentSyncError
+from agentsyncd.sync.finding import Found, pick_found
+from agentsyncd.sync.ids import short_ids
+from agentsyncd.sync.printing import RedactedPrinter
+from agentsyncd.transcript import Message, Session, Source, Transcript
+
+PAGE = 15
+
+
+def choose_session(app: App, found: list[Found]) -> Found | None:
+    """None if the person gives no answer."""
+    shown = _list_more(app, found, 0)
+    while True:
+        more = f", m for {len(found) - shown:,} more" if shown < len(found) else ""
+        answer = click.prompt(f"\nWhich session? [1-{shown}, or an id{more}]", default="", show_default=False)
+        answer = answer.strip()
+        if answer in ("", "q"):
+            return None
+        if answer == "m" and more:
+            shown = _list_more(app, found, shown)
+        elif not (answer.isdecimal() and len(answer) <= len(str(len(found))) + 1):
+            try:
+                return pick_found(answer, found)
+            except AgentSyncError as error:
+                complain(error.message, error.hint)
+        elif 1 <= int(answer) <= shown:
+            return found[int(answer) - 1]
+        else:  # A mistyped number must not be taken for the beginning of an id.
+            complain(f"There is no number {answer} in the list")
+
+
+def _list_more(app: App, found: list[Found], shown: int) -> int:
+    batch, short, now = found[shown : shown + PAGE], short_ids(one.ref.id for one in found), time.time()
+    rows = [
+        (str(number), short[one.ref.id], one.adapter.id, ago(one.ref.modified_at, now), title)
+        for number, (one, title) in enumerate(zip(batch, _titles(app, batch), strict=True), shown + 1)
+    ]
+    print_table(("#", "ID", "AGENT", "WRITTEN", "TITLE"), rows)
+    return shown + len(batch)
+
+
+def _titles(app: App, batch: list[Found]) -> list[str]:
+    """A title is often the first prompt, pasted key and all. The stored one was masked knowing the whole
+    session; the others are masked on their own."""
+    stored = {(entry.agent, entry.session_id): entry.title for entry in app.entries()[::-1] if entry.title}
+    titles = [stored.get((one.adapter.id, one.ref.id)) or one.ref.title or "" for one in batch]
+    transcript = Transcript(
+        Source(agent="titles", adapter="titles", adapter_version="1"),
+        Session(id="titles"),
+        lambda _: (Message(role="user", text=title) for title in titles),
+    )
+    masked = io.BytesIO()
+    try:
+        printer = RedactedPrinter(app.home, BUILT_IN["hiring-signal"], app.config.limits)
+        printer(transcript, masked, time.time(), even_empty=True)
+    except AgentSyncError:
+        return [""] * len(batch)
+    return [event["text"] for event in json.loads(masked.getvalue())["events"]]

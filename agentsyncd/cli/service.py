@@ -1,0 +1,116 @@
+"""`service install | uninstall | restart | logs | print`."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Iterator
+
+import click
+
+from agentsyncd.cli.messages import tell, warn
+from agentsyncd.config.credentials import key_for, stored_keys
+from agentsyncd.config.home import Home
+from agentsyncd.config.model import Config
+from agentsyncd.daemon.instance import running_pid
+from agentsyncd.errors import AgentSyncError
+from agentsyncd.service import MANAGERS, Manager, NoManager, native_manager
+from agentsyncd.service.job import Job
+from agentsyncd.store.records import Problem
+from agentsyncd.sync.configuration import read_configuration
+
+
+@click.group("service")
+def service_command() -> None:
+    """Run the daemon in the background, under systemd or launchd."""
+
+
+@service_command.command()
+def install() -> None:
+    """Install and start the service, with this shell's settings.
+
+    Run it again after you change CLAUDE_CONFIG_DIR, CODEX_HOME, an AGENTSYNC_ variable or a proxy.
+    """
+    home, job = Home.from_environment(), Job.of_this_shell()
+    config = read_configuration(home).config
+    unreachable = list(keys_left_behind(home, config))
+    manager = _free_manager(home)
+    manager.install(job)
+    tell(f"agentsyncd is running as a {manager.name} service, from {manager.path}.")
+    if job.environment:
+        tell(f"It has this shell's {', '.join(job.environment)}.")
+    tell(manager.when_it_runs())
+    for problem in unreachable:
+        warn(problem.message, problem.hint)
+    if "/.cache/" in job.command[0]:
+        warn(f"{job.command[0]} is in a cache, and may vanish", "Install it with `uv tool install` or pipx.")
+    tell("See how it is doing with `agentsyncd status`.")
+
+
+def keys_left_behind(home: Home, config: Config) -> Iterator[Problem]:
+    """The credentials that this shell has and a service would not."""
+    for each in config.destinations.values():
+        if key_for(home, config, each) != stored_keys(home).get(each.url) and each.kind == "http":
+            yield Problem(
+                f"The service does not get AGENTSYNC_KEY, which is your key for {each.name}",
+                f"Store it: `printenv AGENTSYNC_KEY | agentsyncd login --endpoint {each.url}`",
+            )
+        elif each.kind == "s3" and os.environ.get("AWS_SECRET_ACCESS_KEY"):
+            yield Problem(
+                f"The service does not get AWS_SECRET_ACCESS_KEY, which is your key for {each.name}",
+                "Put the keys in ~/.aws/credentials, as `aws configure` does.",
+            )
+
+
+def _free_manager(home: Home) -> Manager:
+    """A daemon started by hand holds the lock, and the service would fail for as long as it does."""
+    manager = native_manager()
+    manager.require()
+    if (pid := running_pid(home)) and not manager.is_running():
+        raise AgentSyncError(
+            f"agentsyncd is already running outside the service (pid {pid})",
+            hint=f"Stop it with `kill {pid}`, then repeat this.",
+        )
+    return manager
+
+
+@service_command.command()
+def uninstall() -> None:
+    """Stop and remove the service. Your data stays."""
+    manager = native_manager()
+    was_installed = manager.path.exists() or manager.is_running()
+    if was_installed:
+        manager.uninstall()
+    done = "The service is stopped and removed." if was_installed else "The service is not installed."
+    tell(f"{done} Your config, keys and archive stay in {Home.from_environment().path}.")
+
+
+@service_command.command()
+def restart() -> None:
+    """Restart the service, as after an upgrade."""
+    home = Home.from_environment()
+    read_configuration(home)  # A running daemon has its last good config; a new one would have none.
+    _free_manager(home).restart()
+    tell("The service has restarted.")
+
+
+@service_command.command()
+@click.option("-f", "--follow", is_flag=True, help="Go on printing new lines.")
+@click.option("-n", "--lines", type=click.IntRange(min=0), default=100, metavar="N", help="The last N: 100.")
+def logs(follow: bool, lines: int) -> None:
+    """Print the service's log."""
+    command = native_manager().logs_command(lines, follow=follow)
+    if not shutil.which(command[0]):
+        raise NoManager(f"{command[0]} is not installed")
+    os.execvp(command[0], command)
+
+
+@service_command.command("print")
+@click.argument("manager", type=click.Choice(list(MANAGERS)), required=False)
+def print_file(manager: str | None) -> None:
+    """Print the service file, and install nothing."""
+    job = Job.of_this_shell()
+    public = job.without_passwords()
+    click.echo((MANAGERS[manager]() if manager else native_manager()).render(public), nl=False)
+    if public != job:
+        warn("The proxy's password is left out", "`agentsyncd service install` keeps it, in a private file.")

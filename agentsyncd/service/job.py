@@ -1,0 +1,87 @@
+"""What the service runs, and with which of the shell's settings: a service does not inherit them."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+from agentsyncd.config.model import Config, Limits
+from agentsyncd.errors import AgentSyncError
+
+_PATHS = {
+    "AGENTSYNC_HOME",
+    "CLAUDE_CONFIG_DIR",
+    "CODEX_HOME",
+    "XDG_CONFIG_HOME",
+    "SSL_CERT_FILE",
+    "AWS_CONFIG_FILE",
+    "AWS_SHARED_CREDENTIALS_FILE",
+}
+_PLAIN = {
+    "SSL_CERT_DIR",
+    "AWS_PROFILE",
+    "AWS_REGION",
+    "AWS_DEFAULT_REGION",
+    "AWS_ENDPOINT",
+    "AWS_ENDPOINT_URL",
+    "AWS_ENDPOINT_URL_S3",
+    "AWS_EC2_METADATA_DISABLED",
+}
+_PROXIES = {"HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"}
+# Named one by one, so that no key is carried, whatever its variable is called.
+_SETTINGS = {
+    f"AGENTSYNC_{key.upper()}" for key in (*Config.__struct_fields__, *Limits.__struct_fields__, "profile")
+}
+_USER_AND_PASSWORD = re.compile(r"^(\w+://)?.*@", re.DOTALL)
+_UNWRITABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Job:
+    command: tuple[str, ...]
+    """An absolute executable, and whatever must come before `run`."""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    user_home: str | None = None
+    """None in a file that a package installs for every user."""
+
+    @classmethod
+    def of_this_shell(cls) -> Self:
+        job = cls(_command(), carried(os.environ), str(Path.home()))
+        for name, value in {"The path of agentsyncd": job.command[0], **job.environment}.items():
+            if _UNWRITABLE.search(value):
+                raise AgentSyncError(
+                    f"{name} holds a character that a service file cannot",
+                    hint="Use only printable UTF-8 in it.",
+                )
+        return job
+
+    def without_passwords(self) -> Self:
+        environment = {
+            name: _USER_AND_PASSWORD.sub(r"\1", value) if name.upper() in _PROXIES else value
+            for name, value in self.environment.items()
+        }
+        return replace(self, environment=environment)
+
+
+def carried(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables that change what the daemon does. Paths are made absolute: it starts elsewhere."""
+    return {
+        name: str(Path(os.path.expanduser(value)).absolute()) if name in _PATHS else value
+        for name, value in sorted(environment.items())
+        if value and (name in _PATHS | _PLAIN or name.upper() in _PROXIES | _SETTINGS)
+    }
+
+
+def _command() -> tuple[str, ...]:
+    """Links are not resolved: the one on PATH outlives an upgrade, and its target may not."""
+    called = Path(sys.argv[0]).absolute()
+    folders = [called.parent] if called.name in ("agentsyncd", "agentsync") else []
+    for script in (folder / "agentsyncd" for folder in (*folders, Path(sys.executable).parent)):
+        if script.is_file() and os.access(script, os.X_OK):
+            return (str(script),)
+    return sys.executable, "-P", "-m", "agentsyncd"
