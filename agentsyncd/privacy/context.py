@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -27,6 +27,7 @@ _MENTION = re.compile(_CREDENTIAL)
 _PASSWORD = re.compile(rb"pass(?:word|phrase|code|wd)|\bpin\b|credential|one-time code|2fa|otp\b")
 _REQUEST = re.compile(rb"\?|:\s*$|\b(?:please|provide|enter|paste|need|send|give|share|tell|let me know)\b")
 _PROMPT = re.compile(rb"(?:%s|verification code)[^\n]{0,100}[:?>][\s\"'}\\nr]{0,12}\Z" % _CREDENTIAL)
+_PROMPT_END = re.compile(rb"[:?>][\s\"'}\\nr]*\Z")
 _PRINTS_SECRET = re.compile(
     rb"passw|secret|token|[a-z][_-]?key\b|credential|_pass\b|openssl rand|pwgen|\bpass show|\bop read|genkey|urandom"
 )
@@ -35,16 +36,17 @@ _PRINTS_OTHER = re.compile(
     rb"sha\d*sum|md5|shasum|git (?:rev|log|hash)|pub|\bls\b|\bfind\b|\bwc\b|\bgrep -\w*[lc]|docker (?:run|create)"
 )
 _PRINTS_IDENTITY = re.compile(
-    rb"(?m)^(?:(hostname(?: -[sf])?|uname -n|scutil --get \w+)|(whoami|id -un)|git config (?:--\w+ )*user\.name)$"
+    rb"(?m)^(?:(hostname(?: -[sf])?|uname -n|scutil --get \w+)|(whoami)|git config (?:--\w+ )*user\.name)$"
 )
 _LONE_WORD = re.compile(rb"(?m)^[!-~]{6,4096}(?=\r?$)")
-_ONE_LINE = re.compile(rb"([^\n\r]{3,200})[\r\n]+")
+_ONE_LINE = re.compile(rb"([^\n\r]{3,200})([\r\n]*)")
 _TYPED_IN_SCRIPT = re.compile(
     rb"""["']([^\s"']{4,200}?)(?:\\+[nr]["']|["'] (?:Enter|C-m))|send-keys (?:-t \S+ )?([^\s"']{4,200}) Enter"""
 )
 _FIELD_VALUE_KEYS = frozenset(("value", "text", "Value"))
-_SHELL = re.compile("-l?c")
+_SHELL_FLAGS = ("-c", "-lc")
 """The script after it is one string, and is scanned as that."""
+_NESTED = (dict, list, tuple)
 _SHORT = 600
 _MOST_OPEN_CALLS = 256
 
@@ -96,56 +98,59 @@ class Context:
         if password and prose.is_passphrase(phrase):
             yield _finding(sheet, start, end, _ANSWER)
 
-    def _call(self, sheet: Sheet, first: int, stop: int, call: ToolCall) -> Iterator[Finding]:
+    def _call(self, sheet: Sheet, first: int, stop: int, call: ToolCall) -> Sequence[Finding]:
         start, end = sheet.starts[first], sheet.starts[stop]
         if len(self._calls) >= _MOST_OPEN_CALLS:
             del self._calls[next(iter(self._calls))]
-        self._calls[call.call_id] = sheet.text[start : min(end, start + _SHORT)]
-        if end - start > _SHORT:
-            return
-        for index in range(first, stop):
-            if sheet.strings[index][-1:] in b"\r\n" and (
-                line := _ONE_LINE.fullmatch(sheet.text, *sheet.span_of(index))
-            ):
-                if (
-                    values.stands_out(line[1])
-                    and b" " not in line[1]
-                    or (self._prompted and _is_typed(line[1]))
-                ):
-                    yield _finding(sheet, *line.span(1), _TYPED)
-            elif (
-                self._prompted
-                and values.stands_out(sheet.strings[index])
-                and b" " not in sheet.strings[index]
-            ):
-                yield _finding(sheet, *sheet.span_of(index), _TYPED)
+        text = self._calls[call.call_id] = sheet.text[start : min(end, start + _SHORT)]
+        if end - start > _SHORT or not (self._prompted or b"\n\n\xff" in text or b"\r\n\xff" in text):
+            return ()
+        spans = [span for index in range(first, stop) if (span := self._typed(sheet, index))]
         if self._prompted:
-            for typed in _TYPED_IN_SCRIPT.finditer(sheet.text, start, end):
-                if _is_typed(typed[typed.lastindex or 0]):
-                    yield _finding(sheet, *typed.span(typed.lastindex or 0), _TYPED)
+            scripted = (
+                typed.span(typed.lastindex or 0)
+                for typed in _TYPED_IN_SCRIPT.finditer(sheet.text, start, end)
+            )
+            spans += [span for span in scripted if _is_typed(sheet.text[slice(*span)])]
+        return [_finding(sheet, *span, _TYPED) for span in spans]
 
-    def _result(self, sheet: Sheet, index: int, result: ToolResult) -> Iterator[Finding]:
+    def _typed(self, sheet: Sheet, index: int) -> Span | None:
+        """A string that is one line of input to a running program."""
+        line = _ONE_LINE.fullmatch(sheet.text, *sheet.span_of(index))
+        if not line:
+            return None
+        telling = b" " not in line[1] and values.stands_out(line[1])
+        entered = bool(line[2])
+        typed = (telling or (entered and _is_typed(line[1]))) if self._prompted else telling and entered
+        return line.span(1) if typed else None
+
+    def _result(self, sheet: Sheet, index: int, result: ToolResult) -> Sequence[Finding]:
         output = sheet.strings[index]
         call = self._calls.pop(result.call_id, b"")
         if tail := output[-160:].strip():
-            self._prompted = tail[-1] in b':?>"}' and _PROMPT.search(tail.lower()) is not None
-        if len(output) > _SHORT or output.count(b"\n") > 8:
-            return
+            self._prompted = bool(_PROMPT_END.search(tail[-14:]) and _PROMPT.search(tail.lower()))
+        if len(output) > _SHORT or result.is_error or output.count(b"\n") > 8:
+            return ()
         start, end = sheet.span_of(index)
-        if len(call) < 200 and (asked := _PRINTS_IDENTITY.search(call)):
+        if (b"name" in call or b"whoami" in call) and (asked := _PRINTS_IDENTITY.search(call)):
             role = "host" if asked[1] else "user" if asked[2] else "person"
             last = output.rstrip().rpartition(b"\n")[2]
-            if not result.is_error and 0 < len(last) < 64 and (role == "person" or b" " not in last):
-                yield Finding(start, end, Detector(role, "identity"), last)
-        lone = list(_LONE_WORD.finditer(sheet.text, start, end))
-        if lone and _PRINTS_SECRET.search(call.lower()) and not _PRINTS_OTHER.search(call):
-            for word in lone:
-                if (
-                    values.is_long_token(word[0][: values.GLANCE])
-                    or values.stands_out(word[0])
-                    or (_PRINTS_VARIABLE.search(call) and values.is_token(word[0]))
-                ):
-                    yield _finding(sheet, *word.span(), _PRINTED)
+            if 0 < len(last) < 64 and (role == "person" or b" " not in last):
+                return [Finding(start, end, Detector(role, "identity"), last)]
+        if (
+            not _LONE_WORD.search(output)
+            or not _PRINTS_SECRET.search(call.lower())
+            or _PRINTS_OTHER.search(call)
+        ):
+            return ()
+        named = _PRINTS_VARIABLE.search(call)
+        return [
+            _finding(sheet, *word.span(), _PRINTED)
+            for word in _LONE_WORD.finditer(sheet.text, start, end)
+            if values.is_long_token(word[0])
+            or values.stands_out(word[0])
+            or (named and values.is_token(word[0]))
+        ]
 
     def _in_structure(self, sheet: Sheet, first: int, tool_input: Any) -> list[Finding]:
         """Judge the values of an input by their keys, and read its lists of arguments as commands."""
@@ -180,7 +185,7 @@ def _is_plain(value: Any) -> bool:
     if not isinstance(value, dict):
         return not isinstance(value, list | tuple)
     for key, item in value.items():
-        if key in _FIELD_VALUE_KEYS or isinstance(item, dict | list | tuple) or _key_promise(key):
+        if key in _FIELD_VALUE_KEYS or isinstance(item, _NESTED) or _key_promise(key):
             return False
     return True
 
@@ -200,18 +205,13 @@ class _Walker:
 
     def walk(self, value: Any, expected: Promise) -> None:
         if isinstance(value, dict):
-            # {"name": "DB_PASSWORD", "value": …}, or a form field's description beside the text to type.
-            labels = [
-                item
-                for key, item in value.items()
-                if isinstance(item, str) and len(item) < 80 and key not in _FIELD_VALUE_KEYS
-            ]
             for key, item in value.items():
                 self._index += 1
-                described = (
-                    max([expected, *map(_label_promise, labels)]) if key in _FIELD_VALUE_KEYS else None
-                )
-                self.walk(item, described or _key_promise(key))
+                named = max(expected, _described(value)) if key in _FIELD_VALUE_KEYS else _key_promise(key)
+                if named or type(item) is not str:
+                    self.walk(item, named)
+                else:
+                    self._index += 1
         elif isinstance(value, list | tuple):
             self._walk_list(value, expected)
         elif is_scanned(value):
@@ -226,7 +226,7 @@ class _Walker:
         else:
             for item in items:
                 self.walk(item, expected)
-        if len(items) > 1 and all(isinstance(item, str) for item in items) and not _SHELL.fullmatch(items[1]):
+        if len(items) > 1 and all(isinstance(item, str) for item in items) and items[1] not in _SHELL_FLAGS:
             self.commands.append((self._sheet.starts[first], self._sheet.starts[self._index]))
 
     def _judge(self, expected: Promise) -> None:
@@ -243,5 +243,12 @@ class _Walker:
             )
 
 
-def _label_promise(label: str) -> Promise:
-    return Promise.PASSWORD if "password" in label.lower() else _key_promise(label)
+def _described(field: dict[Any, Any]) -> Promise:
+    """For {"name": "DB_PASSWORD", "value": …}, or a form field's description beside the text to type."""
+    labels = [
+        item
+        for key, item in field.items()
+        if type(item) is str and len(item) < 80 and key not in _FIELD_VALUE_KEYS
+    ]
+    promises = (Promise.PASSWORD if "password" in label.lower() else _key_promise(label) for label in labels)
+    return max(promises, default=Promise.NOTHING)

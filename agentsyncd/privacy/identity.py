@@ -111,7 +111,9 @@ def text_clues(finding: Finding) -> list[Clue]:
     return [
         clue
         for clue in clues
-        if clue.text.lower().encode() not in vocabulary("nobody") and not _PSEUDONYM.search(clue.text)
+        if clue.text
+        and clue.text.lower().encode() not in vocabulary("nobody")
+        and not _PSEUDONYM.search(clue.text)
     ]
 
 

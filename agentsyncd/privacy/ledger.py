@@ -12,12 +12,15 @@ from ahocorasick_rs import BytesAhoCorasick, MatchKind
 
 from agentsyncd.privacy.detect import shapes
 from agentsyncd.privacy.detect.rules import Detector, Finding
+from agentsyncd.privacy.detect.values import is_password
+from agentsyncd.privacy.detect.views import decode_base64
 
 _PIECE = 8
 _LEAST_PART = 12
 """A part of a random value is masked from this length on. Any such part holds one whole indexed piece."""
 _STRIDE = _LEAST_PART - _PIECE + 1
-_MOST_PIECES = 200_000
+_MOST_PIECES = 50_000
+"""Past this many needles, further values are sought only whole, in the text and its views."""
 _MOST_SHARING = 8
 _WINDOW = 1 << 20
 
@@ -46,12 +49,16 @@ def _spellings(value: bytes) -> set[bytes]:
     if len(value) > 200:
         return {value}
     spellings = {value}
+    if decoded := decode_base64(value):  # A Kubernetes Secret, or `user:password` from a header.
+        plain = decoded.rpartition(b":")[2].strip()
+        if len(plain) >= 6 and is_password(plain):
+            spellings.add(plain)
     if not value.isalnum():
         spellings |= {unquote_to_bytes(value), quote_plus(value).encode(), value.replace(b"'", b"''")}
         spellings.add(re.sub(rb"([^\w.,:/@%+=-])", rb"\\\1", value))
     elif shapes.HEX.fullmatch(value):
         spellings |= {value.lower(), value.upper()}
-    return spellings
+    return {spelling for spelling in spellings if _can_be_told_apart(spelling)}
 
 
 def _encodings(value: bytes) -> Iterator[bytes]:
@@ -83,8 +90,8 @@ class Copies:
             if not _can_be_told_apart(value):
                 continue
             roomy = len(self._pieces) + len(whole) < _MOST_PIECES
-            bounded = len(value) < _LEAST_PART or detector.kind != "secret"
-            for text in _spellings(value) if roomy else (value,):
+            for text in sorted(_spellings(value)) if roomy else (value,):
+                bounded = len(text) < _LEAST_PART or detector.kind != "secret"
                 whole.setdefault(text, _Copy(text, value, detector, bounded))
             if roomy and detector.kind == "secret":
                 for text in _encodings(value) if 6 <= len(value) <= 64 else ():

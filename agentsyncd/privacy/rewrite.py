@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from agentsyncd.config.profiles import Profile
 from agentsyncd.privacy.content import Plan, note
 from agentsyncd.privacy.detect.rules import Detector, Finding, Span
-from agentsyncd.privacy.detect.views import SEPARATOR, search_views
+from agentsyncd.privacy.detect.views import search_views
 from agentsyncd.privacy.identity import Clue
 from agentsyncd.privacy.ledger import Copies, Ledger, rank
 from agentsyncd.privacy.masks import mask
@@ -17,6 +18,9 @@ from agentsyncd.privacy.patterns import Allowed, compile_pattern
 from agentsyncd.privacy.pseudonyms import Names, Pseudonyms
 from agentsyncd.privacy.sheet import Sheet
 from agentsyncd.privacy.study import Notes, Study
+
+Change = tuple[int, int, Detector, bytes]
+"""A finding that is about to be replaced."""
 
 _CUSTOM = Detector("custom", "custom")
 _FILE = Detector("file contents dropped", "custom")
@@ -78,7 +82,7 @@ class Rewriter:
                     found.append(Finding(*match.span(), _CUSTOM, match[0]))
         return found + self._names.find(text) if self._names else found
 
-    def render(self, string: bytes, changes: list[Finding]) -> bytes:
+    def render(self, string: bytes, changes: list[Change]) -> bytes:
         pieces, at = [], 0
         for start, end, detector, value in changes:
             pieces += (string[at:start], self._stand_in(detector, value))
@@ -86,7 +90,7 @@ class Rewriter:
         pieces.append(string[at:])
         return b"".join(pieces)
 
-    def _render_within(self, string: bytes, changes: list[Finding], room: int) -> bytes:
+    def _render_within(self, string: bytes, changes: list[Change], room: int) -> bytes:
         """As `render`, but cut after `room` characters. Neither a mask nor a word is cut in two."""
         pieces, at = [], 0
         for start, end, detector, value in [*changes, Finding(len(string), len(string), _FILE, b"")]:
@@ -118,35 +122,36 @@ class Rewriter:
         return text
 
 
-def _merged(found: list[Finding]) -> Iterator[Finding]:
-    """Overlapping findings become one, named by the surest and then the longest."""
-    found.sort()
-    best, (start, end) = found[0], found[0][:2]
-    for finding in found:
-        if finding.start >= end:
-            yield Finding(start, end, best.detector, best.value)
-            best, start, end = finding, finding.start, finding.end
-        elif finding is not best:
-            end = max(end, finding.end)
-            best = max(best, finding, key=lambda each: (rank(each.detector), each.end - each.start))
-    yield Finding(start, end, best.detector, best.value)
-
-
-def by_string(sheet: Sheet, found: list[Finding]) -> dict[int, list[Finding]]:
+def by_string(sheet: Sheet, found: list[Finding]) -> dict[int, list[Change]]:
     """The findings of each string, in order and apart, with offsets into that string."""
-    edits: dict[int, list[Finding]] = {}
-    starts = sheet.starts
-    for start, end, detector, value in _merged(found) if found else ():
-        index = sheet.string_at(start)
-        while index < len(sheet.strings) and starts[index] < end:
-            base = starts[index]
-            first, last = max(start, base) - base, min(end, starts[index + 1] - len(SEPARATOR)) - base
+    edits: dict[int, list[Change]] = {}
+    starts, strings = sheet.starts, sheet.strings
+    for start, end, detector, value in _merged(found):
+        index = bisect_right(starts, start) - 1
+        while starts[index] < end:
+            string = strings[index]
+            first, last = max(start - starts[index], 0), min(end - starts[index], len(string))
             if first < last:
-                edits.setdefault(index, []).append(
-                    Finding(*_whole_characters(sheet.strings[index], first, last), detector, value)
-                )
+                if string[first] >= 0x80 or string[last - 1] >= 0x80:
+                    first, last = _whole_characters(string, first, last)
+                edits.setdefault(index, []).append((first, last, detector, value))
             index += 1
     return edits
+
+
+def _merged(found: list[Finding]) -> list[Change]:
+    """Overlapping findings become one, named by the surest and then the longest."""
+    merged: list[Change] = []
+    reach, best = 0, None
+    for finding in sorted(found):
+        if best is None or finding[0] >= reach:
+            merged.append(finding)
+            reach, best = finding[1], finding
+        else:
+            reach = max(reach, finding.end)
+            best = max(best, finding, key=lambda each: (rank(each.detector), each.end - each.start))
+            merged[-1] = (merged[-1][0], reach, best.detector, best.value)
+    return merged
 
 
 def _whole_characters(string: bytes, start: int, end: int) -> Span:
@@ -157,17 +162,16 @@ def _whole_characters(string: bytes, start: int, end: int) -> Span:
     return start, end
 
 
-def _around(excerpts: list[Span], changes: list[Finding], string: bytes) -> list[Finding]:
+def _around(excerpts: list[Span], changes: list[Change], string: bytes) -> list[Change]:
     """The excerpts' notes, and what is left of the changes outside them."""
-    notes = [Finding(start, end, _FILE, note(_FILE.id, string[start:end])) for start, end in excerpts]
-    result: list[Finding] = []
+    result: list[Change] = []
     pending = changes[::-1]
-    for cut in notes:
-        while pending and pending[-1].start < cut.end:
-            change = pending.pop()
-            if change.start < cut.start:
-                result.append(change._replace(end=min(change.end, cut.start)))
-            if change.end > cut.end:
-                pending.append(change._replace(start=cut.end))
-        result.append(cut)
+    for first, last in excerpts:
+        while pending and pending[-1][0] < last:
+            start, end, detector, value = pending.pop()
+            if start < first:
+                result.append((start, min(end, first), detector, value))
+            if end > last:
+                pending.append((last, end, detector, value))
+        result.append((first, last, _FILE, note(_FILE.id, string[first:last])))
     return result + pending[::-1]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -109,7 +110,9 @@ class _Pass:
         self._study, self._gate, self._ledger, self._profile = study, gate, ledger, profile
         self.rewriter = Rewriter(study, ledger, profile, key)
         self._anonymous = profile.anonymization.enabled
-        self.id: Callable[[str], str] = self.rewriter.pseudonyms.id if self._anonymous else str
+        self.id: Callable[[str], str] = (
+            lru_cache(256)(self.rewriter.pseudonyms.id) if self._anonymous else str
+        )
         self._metrics = replace(study.metrics, event_count=0, message_count=0, tool_call_count=0)
         self._learned = False
         self._labels: dict[Any, Any] = {None: None, "": ""}
@@ -138,7 +141,7 @@ class _Pass:
     def _gated(self, strings: list[bytes], source: Sheet, notes: Notes) -> list[bytes]:
         encoded = any(recipe.decodes() for recipe in notes.views)
         for _ in range(_MOST_ROUNDS):
-            sheet = Sheet(strings, source.events, source.firsts)
+            sheet = source if strings == source.strings else Sheet(strings, source.events, source.firsts)
             found = [
                 finding
                 for finding in self._gate.find(sheet.text, encoded=encoded)

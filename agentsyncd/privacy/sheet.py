@@ -44,7 +44,7 @@ def count_strings(value: Any) -> int:
     return len(strings)
 
 
-def encoded(strings: Iterable[str]) -> list[bytes]:
+def encoded(strings: list[str]) -> list[bytes]:
     return [string.encode(errors="replace") for string in strings]
 
 
@@ -57,7 +57,7 @@ class Sheet:
         """The index of each event's first string, then the number of strings."""
         self.strings = strings
         self.starts = list(accumulate([len(string) + len(SEPARATOR) for string in self.strings], initial=0))
-        self.text = blank_masks(SEPARATOR.join(self.strings)) + SEPARATOR
+        self.text = blank_masks(SEPARATOR.join([*strings, b""]))
 
     def string_at(self, offset: int) -> int:
         return bisect_right(self.starts, offset) - 1

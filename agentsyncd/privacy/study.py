@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import zlib
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from isal.isal_zlib import crc32
 from msgspec.structs import replace
 
 from agentsyncd.config.profiles import Profile
@@ -121,7 +121,7 @@ class Study:
             elif finding.value not in seen and len(self.clues) < _MOST_CLUES:
                 seen.add(finding.value)
                 self.clues.update(dict.fromkeys(text_clues(finding)))
-        return Notes(kept, views, zlib.crc32(sheet.text))
+        return Notes(kept, views, crc32(sheet.text))
 
     def sheets(self) -> Iterator[tuple[Sheet, Notes]]:
         """The sheets again. The notes hold offsets, so they are good for the very same text alone."""
@@ -131,7 +131,7 @@ class Study:
         notes = iter(self._notes)
         for sheet in sheets(self._transcript.events):
             known = next(notes, None)
-            if known is None or known.checksum != zlib.crc32(sheet.text):
+            if known is None or known.checksum != crc32(sheet.text):
                 raise _changed()
             yield sheet, known
         if next(notes, None):
@@ -180,6 +180,9 @@ def _without_lesser(found: list[Finding]) -> list[Finding]:
         ):
             return False
         index = bisect_right(starts, finding.start) - 1
-        return index >= 0 and reach[index] >= finding.end
+        if index < 0 or reach[index] <= finding.start:
+            return False
+        rest = finding.value[reach[index] - finding.start :]
+        return reach[index] >= finding.end or (rest[:1] == b"/" and rest[1:].isalpha() and len(rest) < 20)
 
     return [finding for finding in found if not is_lesser(finding)]

@@ -21,10 +21,10 @@ def test_a_rule_finds_its_examples_and_no_more(finder, rule):
     for example in rule.examples:
         text, values = plant(example, random.Random(example))
         findings = found(finder, text, rule.kind)
-        assert {finding.value.decode() for finding in findings if finding.detector == rule.detector} & set(
+        assert {finding.value.decode(errors="replace") for finding in findings if finding.detector == rule.detector} & set(
             values
         )
-        assert set(values) <= {finding.value.decode() for finding in findings}
+        assert set(values) <= {finding.value.decode(errors="replace") for finding in findings}
         if rule.kind == "secret":
             marked = {
                 at for value in values for at in range(text.index(value), text.index(value) + len(value))

@@ -36,9 +36,13 @@ _LIST_OPENING = re.compile(rb"[|>][-+]?[ \r]*(?=\n)|[\[(]|(?=\r?\n)")
 _LIST_ITEM = re.compile(rb"[ ,\r]*(?:\n%s(?:- +)?)?" % _GUTTER)
 _ITEM_END = re.compile(rb"""["'`]?(?:[,\])]|[ \r]*(?:\n|$))""")
 _CODE = re.compile(
-    rb"(?:\n%s|[\s,*`\"'\[-]|\d{1,2}[.)] ){0,20}+([A-Za-z0-9]{4,6}(?:[- ][A-Za-z0-9]{4,6}){1,5}|[A-Za-z0-9]{8,16})\b"
-    % _GUTTER
+    rb"(?:[\s,*`\"'\[-]|\d{1,3}(?:[.)] |\t|\xe2\x86\x92)){0,20}+([A-Za-z0-9]{4,6}(?:[- ][A-Za-z0-9]{4,6}){1,5}|[A-Za-z0-9]{8,16})\b"
 )
+_SECRET_KIND = re.compile(rb'kind"?: "?Secret\b')
+_ENTRY = re.compile(rb"""\r?\n(%s)"?[\w.-]{1,100}"?: ["']?([^\s"']+)["']?,?""" % _GUTTER)
+_VALUE_ABOVE = re.compile(rb"""(?:- |\{\s{0,40}")[Vv]alue"?: ?([^\s,]+),?\s{0,40}"?\Z""")
+_SEED_START = re.compile(rb"\b[a-z]{3,8}\b")
+_SEED_LIKE = re.compile(rb"\b(?:[a-z]{3,8}+[\s,\"'`\d.):]{1,12}+){11}")
 _SEED_WORD = re.compile(rb"(?:[\s,\"'`]|\d{1,2}[.):]?){0,12}+([a-z]{3,8})\b")
 
 
@@ -56,7 +60,7 @@ def _key_end(text: bytes, at: int) -> tuple[int, int]:
                 after = _KEY_LINE.match(text, at)
                 if not (after and after[1]):
                     break
-            end, size, full = at, size + len(body) * shapes.is_random(body[:64]), not short
+            end, size, full = at, size + len(body) * (size >= 128 or shapes.is_random(body[:64])), not short
     return end, size
 
 
@@ -73,19 +77,20 @@ def key_body(text: bytes, match: Match) -> Iterable[Span]:
     return [(start, end)] if size >= 32 else ()
 
 
-def headless_key(text: bytes, match: Match) -> Iterable[Span]:
-    start, line = match.start(1), match[1]
+def headless_key(text: bytes, start: int, end: int) -> Span | None:
+    """Lines of base64 as wide as a key's, with nothing about them to say that they are public."""
+    line = text[start:end]
     if (
-        _INSIDE_BLOCK.search(text, max(0, match.start() - 80), start)
+        _INSIDE_BLOCK.search(text, max(0, start - 90), start)
         or _PUBLIC_DER.match(line)
         or not shapes.is_mixed(line)
     ):
-        return ()
+        return None
     end, size = _key_end(text, start)
-    ending = text[end - 40 : end]
+    ending = text[max(start, end - 40) : end]
     if ending.endswith(b"--"):
-        return [(start, end)] if b"PRIVATE" in ending else ()
-    return [(start, end)] if size >= 128 and decode_base64(line) is None else ()
+        return (start, end) if b"PRIVATE" in ending else None
+    return (start, end) if size >= 128 and decode_base64(line) is None else None
 
 
 def _lines(text: bytes, at: int) -> Iterator[tuple[int, bytes]]:
@@ -182,6 +187,31 @@ def items_below(text: bytes, at: int, expected: Promise) -> list[Span]:
     return spans
 
 
+def kubernetes(text: bytes, match: Match) -> Iterator[Span]:
+    """The values of a Kubernetes Secret, whatever their names."""
+    before = text[max(0, match.start() - 2000) : match.start()].rpartition(b"\xff")[2].rpartition(b"\n---")[2]
+    after = text[match.end() : match.end() + 8000].partition(b"\xff")[0].partition(b"\n---")[0]
+    if not _SECRET_KIND.search(before) and not _SECRET_KIND.search(after):
+        return
+    at, depth = match.end(), None
+    while (entry := _ENTRY.match(text, at)) and (depth := depth or len(entry[1])) == len(entry[1]):
+        plain = decode_base64(entry[2]) or entry[2]
+        if (
+            len(plain) >= 6
+            and plain.lower() not in shapes.dictionary()
+            and values.is_password(plain[: values.GLANCE])
+        ):
+            yield entry.span(2)
+        at = entry.end()
+
+
+def value_above(text: bytes, match: Match) -> Iterable[Span]:
+    """A name and a value in the other order: the value begins the item, and the name follows."""
+    above = _VALUE_ABOVE.search(text, max(0, match.start() - values.GLANCE), match.start())
+    value = above and values.read_value(text, above.start(1), literal=True)
+    return [(value.start, value.end)] if value and values.keeps_promise(value, promise(match[1])) else ()
+
+
 def codes(text: bytes, match: Match) -> Iterator[Span]:
     """A list of one-time recovery codes."""
     at = match.end()
@@ -192,13 +222,15 @@ def codes(text: bytes, match: Match) -> Iterator[Span]:
 
 def seed_phrase(text: bytes, match: Match) -> Iterable[Span]:
     """12 to 24 short words in a row with no grammar among them, soon after the match."""
-    for first in re.compile(rb"\b[a-z]{3,8}\b").finditer(text, match.end(), match.end() + 120):
+    if not _SEED_LIKE.search(text, match.end(), match.end() + 400):
+        return ()
+    for first in _SEED_START.finditer(text, match.end(), match.end() + 120):
         at, words = first.start(), list[bytes]()
         while (
             len(words) < 33 and (word := _SEED_WORD.match(text, at)) and word[1] not in vocabulary("grammar")
         ):
             words.append(word[1])
             at = word.end()
-        if len(words) >= 12 and len(set(words)) > 6:
-            return [(first.start(), at)]
+        if len(words) >= 12:
+            return [(first.start(), at)] if len(set(words)) > 6 else ()
     return ()

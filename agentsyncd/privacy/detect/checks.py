@@ -17,7 +17,8 @@ _DEFAULT = re.compile(rb"\$\{\w+:[-=]?([^}\s]+)\}")
 _ARGUMENT = re.compile(
     rb"""\s{0,60}(?:b?(["'])([^"'\n]{0,300})\1|(?:[^,()\xff]|\([^()]{0,100}\)){0,200}+)(?:\.\w{1,20}\(\))?\s{0,60}([,)])"""
 )
-_SIGNS_IN = re.compile(rb"(?i)auth|login|signin|cred|connect|password")
+_SETTER = re.compile(rb"(?i)(?:\.|set_?|with_?)password\(")
+_SIGNS_IN = re.compile(rb"(?i)auth|login|signin|cred|connect|password|create|add")
 _TAKES_KEY = re.compile(rb"(?i)auth|cred|client\(|jwt|hmac|secret|api\(|sdk")
 _COOKIE = re.compile(rb"""([\w.$-]{1,80})=["]?([^\s;"'\\,]{8,})""")
 _LINE_END = re.compile(rb"[ \t\r]*(?:\n|$|#)")
@@ -126,6 +127,12 @@ def _paired(text: bytes, match: Match) -> Iterable[Span]:
     if not value or not value.literal or not values.keeps_promise(value, expected):
         return ()
     telling = values.has_random_part(value.text) or values.stands_out(value.text, expected=True)
+    telling = telling or (
+        expected is Promise.PASSWORD
+        and match[0].endswith(b"(")
+        and _SETTER.search(match[0]) is not None
+        and prose.is_given(value)
+    )
     return [values.whole(text, value)] if telling else ()
 
 
@@ -195,7 +202,10 @@ def _arguments(text: bytes, match: Match) -> Iterator[Span]:
                 keyed
                 or values.is_long_token(value)
                 or values.stands_out(value)
-                or (position and signs_in and prose.is_given(literal._replace(literal=False)))
+                or (
+                    (position and signs_in or match[0].startswith(b"bcrypt"))
+                    and prose.is_given(literal._replace(literal=False))
+                )
             ):
                 yield argument.span(2)
         if argument[3] != b",":
@@ -245,8 +255,13 @@ CHECKS: dict[str, Check] = {
     "named": _named,
     "paired": _paired,
     "flag": _flag,
+    "telling": _group(
+        lambda value: values.is_long_token(value[: values.GLANCE]) or values.stands_out(value, expected=True)
+    ),
+    "kubernetes": blocks.kubernetes,
+    "value-above": blocks.value_above,
+    "account-prose": prose.near_account_word,
     "unknown-flag": _unknown_flag,
-    "headless-key": blocks.headless_key,
     "flag-password": _flag_value,
     "quoted-password": _quoted_password,
     "named-loosely": _named_loosely,

@@ -15,6 +15,7 @@ from agentsyncd.privacy.detect.rules import Finding, Kind, Rule, Span, load_rule
 from agentsyncd.privacy.detect.views import Recipe, View, pairs
 
 _DEEPEST_VIEW = 3
+_REACH = 2000
 EVERYTHING: frozenset[Kind] = frozenset(("secret", "pii", "identity"))
 
 
@@ -101,13 +102,18 @@ def _distinct(rule: Rule, text: bytes, stretches: list[int]) -> Iterator[Finding
 
 def _apply(rule: Rule, text: bytes, stretches: list[int]) -> Iterator[Finding]:
     check, search, detector = CHECKS[rule.check], rule.regex.search, rule.detector
-    at = 0
+    at, cleared = 0, b""
     for start, end in pairs(stretches):
         for _ in range(rule.below):
             end = text.find(b"\n", end + 1) % (len(text) + 1)
         at = max(at, start)
         while at < end and (match := search(text, at, end)):
             at = max(match.end(), at + 1)
+            # In a text that repeats itself, a match is judged once.
+            surroundings = text[max(0, at - _REACH) : at + _REACH]
+            if surroundings == cleared and len(cleared) == 2 * _REACH:
+                continue
+            cleared = surroundings
             for first, last in check(text, match):
-                at = max(at, last)  # What a check has read need not be read again.
+                at, cleared = max(at, last), b""  # What a check has read need not be read again.
                 yield Finding(first, last, detector, text[first:last])

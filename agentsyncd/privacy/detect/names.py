@@ -23,7 +23,7 @@ class Promise(IntEnum):
 
 
 # Names written without joints: PGPASSWORD, apikey, authtoken.
-_GLUED = re.compile(rb"([a-z]+?)(password|passwd|passphrase|pass|pwd|secret|token|key|auth)")
+_GLUED = re.compile(rb"([a-z]+?)(password|passwd|passphrase|pass|pwd|pw|secret|token|key|auth)")
 
 
 def _parts(name: bytes) -> list[bytes]:

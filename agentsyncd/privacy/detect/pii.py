@@ -101,7 +101,7 @@ def _phone_span(
 ) -> list[Span]:
     """The number may be followed by other digits, so shorter readings are tried too."""
     ends = [start + group.end() for group in re.finditer(rb"\d+", text[start:end])][::-1][:3]
-    for forgiving in {False, lenient} if not lenient else (False, True):
+    for forgiving in (False, True) if lenient else (False,):
         for stop in ends:
             if _is_phone(text[start:stop].decode(), regions, lenient=forgiving):
                 return [(start, stop)]
@@ -116,7 +116,9 @@ def phone(text: bytes, match: Match) -> Iterable[Span]:
     if number[0] == ord("+"):
         # In a diff, `+` begins a line of any numbers.
         in_diff = text[start - 1 : start] in (b"\n", b"")
-        return _phone_span(text, start, end, [None], lenient=not in_diff and not number[1:].isdigit())
+        return _phone_span(
+            text, start, end, [None], lenient=bool(re.search(rb"[(-]" if in_diff else rb"[ (.-]", number))
+        )
     regions = _REGIONS[1:] if number.lstrip(b"(")[0] == ord("0") else ("US",)
     return _phone_span(text, start, end, regions, lenient=b"(" in number or b"555" in number)
 
@@ -144,7 +146,7 @@ def ip_address(text: bytes, match: Match) -> Iterable[Span]:
         )
         if (
             longer
-            or max(octets) < 20
+            or max(octets) < 12
             or octets[2:] == b"\0\0"
             or _VERSION_BEFORE.search(_before(text, start))
         ):

@@ -10,10 +10,14 @@ from agentsyncd.privacy.detect.rules import Match, Span, vocabulary
 
 _WORD = re.compile(rb"""["'`]([^\s"'`]{4,})["'`](?!\w)|"([^"\n]{8,80})"|[!-~]+?"=(?=")|[!-~]+""")
 # A sentence that ends in a colon goes on in the next line, or in the code block after it.
-_SENTENCE = re.compile(rb"[^\n\xff]{0,160}(?:(?<=:)[\s*]{1,8}(?:```\w*\s{1,8})?[^\n\xff]{0,140})?")
+_SENTENCE = re.compile(
+    rb"[^\n\xff]{0,160}(?:(?:(?<=:)|(?<=[Pp]assword))[\s*]{1,8}(?:```\w*\s{1,8})?[^\n\xff]{0,140})?"
+)
+_PHRASE = re.compile(rb"(?: is|:)? ([a-z]{3,12}(?: [a-z]{3,12}){3,7})(?=[.,\"]?[ \r]*(?:\n|$))")
+_STRONG = re.compile(rb"(?=.*\d)(?=.*[!@#$%*])[A-Za-z][A-Za-z0-9!@#$%^&*-]{7,40}")
 _TELLING = re.compile(rb"[\d!@#$%^&*+=?~|]|[a-z][A-Z]")
 _ACCOUNT = re.compile(rb"[\w.@-]{2,40}[:/](?=[^/]{6})")
-_CODE_LINE = re.compile(rb"[{};]\s*$|=>|\)\s*[{:]|\w\([\w\"']|</\w| = ")
+_CODE_LINE = re.compile(rb"[{};]\s*$|=>|\)\s*[{:]|[a-z_]{4}\([\w\"']|</\w| = ")
 _GIVES_BEFORE = re.compile(
     rb"(?i)[\"'`*]* +(?:as|is|was|for) +(?:(?:the|my|our|your|its|an?) +)?(?:[\w-]+ +){0,2}$"
 )
@@ -55,7 +59,12 @@ def is_passphrase(phrase: bytes) -> bool:
         words
     ):
         return False
-    return any(word not in shapes.dictionary() for word in words) and values.is_password(phrase)
+    uncommon = sum(word not in shapes.dictionary() for word in words)
+    return (
+        uncommon * 2 >= len(words)
+        and not words[0].endswith((b"ed", b"ly", b"ing"))
+        and values.is_password(phrase)
+    )
 
 
 def is_given(word: values.Value) -> bool:
@@ -90,9 +99,35 @@ def near_password_word(text: bytes, match: Match) -> Iterator[Span]:
     for word in words_in(text, first, start):
         if word.start > first or start - first < 100:
             linked = _GIVES_BEFORE.match(text, word.end, start) and not word.text.isdigit()
+            word = _without_account(word)
             if (linked and is_given(word)) or (loose and _stands_out(word)):
                 yield word.start, word.end
+    if (phrase := _PHRASE.match(text, end, end + 160)) and is_passphrase(phrase[1]):
+        yield phrase.span(1)
     yield from _after_mention(text, end, stop, in_code=in_code, loose=loose)
+
+
+def near_account_word(text: bytes, match: Match) -> Iterator[Span]:
+    """Where no password is mentioned, a word must have capitals, digits and a symbol to be taken for one."""
+    for word in words_in(text, match.end(), match.end() + 200):
+        if word.start > match.end() + 60 or text.find(b"\n", match.end(), word.start) >= 0:
+            return
+        word = _without_account(word)
+        if _STRONG.fullmatch(word.text) and shapes.is_mixed(word.text) and _stands_out(word):
+            yield word.start, word.end
+
+
+def _without_account(word: values.Value) -> values.Value:
+    """The second part of `ann:secret` or `ann/secret`."""
+    account = _ACCOUNT.match(word.text)
+    if (
+        not account
+        or not account[0].islower()
+        or shapes.is_location(word.text)
+        or shapes.is_public_id(word.text)
+    ):
+        return word
+    return values.Value(word.start + account.end(), word.end, word.text[account.end() :], False)
 
 
 def _stands_out(word: values.Value) -> bool:
@@ -108,8 +143,7 @@ def _after_mention(text: bytes, start: int, stop: int, *, in_code: bool, loose: 
         linked = not in_code and (
             previous in vocabulary("gives") or b":" in gap or previous.endswith(b'"=') or not gap.isascii()
         )
-        if linked and (account := _ACCOUNT.match(word.text)) and account[0].islower():
-            word = values.Value(word.start + account.end(), word.end, word.text[account.end() :], False)
+        word = _without_account(word) if linked else word
         stated = previous in (b"is", b"was") and index < 6 and text[word.end : word.end + 1] in b".,\n"
         if (
             ((linked or (index == 0 and not in_code and not word.text.isdigit())) and is_given(word))
@@ -126,7 +160,11 @@ def after_token_word(text: bytes, match: Match) -> Iterable[Span]:
     if not value:
         return ()
     weak = match[1].lower() == b"key"
-    accepted = values.is_long_token(value.text) if weak else values.is_token(value.text, literal=False)
+    accepted = (
+        values.is_long_token(value.text)
+        if weak
+        else values.is_token(value.text, literal=match[1].lower() == b"secret" and b"-" in value.text)
+    )
     if accepted and (len(value.text) >= 16 or not shapes.HEX.fullmatch(value.text)):
         return [values.whole(text, value)]
     return ()

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import re
 
-from agentsyncd.privacy.detect import shapes, values
+from agentsyncd.privacy.detect import blocks, shapes, values
 from agentsyncd.privacy.detect.rules import Detector, Finding, Span, compile_bytes, vocabulary
 from agentsyncd.privacy.detect.views import decode_base64
 
 ALONE = Detector("random-token")
+_KEY = Detector("private-key")
+_KEY_WIDTHS = (64, 70)
 _LABELLED = Detector("secret-in-text")
 
 _TURN = r"(?:[A-Za-z][0-9]|[0-9][A-Za-z]|[a-z][A-Z][a-z]?[A-Z0-9])"
 _RUN = compile_bytes(rf"[\w+/-]*(?:{_TURN}[\w+-]*{_TURN}[\w+/-]{{9}}|[A-Z0-9]{{20}})[\w+/-]*={{0,2}}")
+_BLOCK = re.compile(rb"(?:\r?\n[A-Za-z0-9+/]{60,}+){40,}+(?:\r?\n[A-Za-z0-9+/]*={1,2})?")
 _LABEL = re.compile(rb"h1(?=:)|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _CREDENTIAL = re.compile(rb"pass|pw|secret|token|key|cred|auth|bearer|login|cookie")
 _NAMED_AFTER = re.compile(
-    rb"(?i)[\"'`*)]* +(?:as|is|was|for|<-+|\(|-+) *(?:(?:the|my|our|your|an?) +)?(?:[\w-]+ +){0,3}"
+    rb"(?i)[\"'`*)]* +(?:as|is|was|for|<-+) +(?:(?:the|my|our|your|an?) +)?(?:[\w-]+ +){0,3}"
     rb"(?:key|token|secret|password|credential)\b"
 )
 _PARTS_AFTER = re.compile(rb"(?:[.|~][\w+/=-]{6,200}){0,4}")
 _PARTS_BEFORE = re.compile(rb"(?:[\w-]{1,60}[.|~]){1,4}\Z")
+_BARE_LINE = re.compile(rb"[ \t`\"'>*-]*(?:\w{1,8}[.|~])?")
 _EXTENSION = re.compile(rb"\.[A-Za-z]{1,5}\b(?![-+/])")
 _PREFIXED = re.compile(rb"(?:[A-Za-z][a-z0-9]{1,11}[_-]){1,3}([\w-]{20,})")
 # IPFS, Bitcoin and Ethereum addresses, public SSH keys, DER and images.
@@ -28,11 +32,23 @@ _PUBLIC = re.compile(rb"Qm\w{44}$|[13][^0OIl_+/-]{32,33}$|0x|AAAA|MI[IG]|MF[kw]|
 
 
 def random_runs(text: bytes) -> list[Span]:
-    """The runs of token characters that change often between letters and digits, or between cases."""
-    return [match.span() for match in _RUN.finditer(text)]
+    """The runs of token characters that change often between letters and digits, or between cases.
+
+    A long block of base64 lines is one run.
+    """
+    runs, at = [], 0
+    while match := _RUN.search(text, at):
+        start, at = match.span()
+        if at - start >= 60 and (block := _BLOCK.match(text, at)):
+            at = block.end()
+        runs.append((start, at))
+    return runs
 
 
 def judge_run(text: bytes, start: int, end: int) -> Finding | None:
+    line = text[start : min(end, start + 72)].split(maxsplit=1)[0]
+    if len(line) in _KEY_WIDTHS and (key := blocks.headless_key(text, start, start + len(line))):
+        return Finding(*key, _KEY, text[slice(*key)])
     if not 16 <= end - start <= 512 or text[start - 1 : start] in (b"\\", b"%", b"@", b"#"):
         return None
     run, before = text[start:end], _words_before(text, start)
@@ -58,10 +74,10 @@ def judge_run(text: bytes, start: int, end: int) -> Finding | None:
 def _words_before(text: bytes, start: int) -> bytes:
     """The start of the run's line, or the line above if that ends in a colon and this one is bare."""
     above, _, line = text[max(0, start - 160) : start].rpartition(b"\n")
-    if line.strip(b" \t`\"'>-*"):
+    if not _BARE_LINE.fullmatch(line):
         return line[-90:]
     above = above.rstrip(b"\n `").rpartition(b"\n")[2]
-    return above if above.endswith(b":") else b""
+    return above if above.endswith((b":", b"Bearer", b"=")) else b""
 
 
 def _label(before: bytes, run: bytes) -> bool | None:
@@ -89,7 +105,7 @@ def _label(before: bytes, run: bytes) -> bool | None:
 
 def _is_path(text: bytes, start: int, end: int) -> bool:
     run = text[start:end]
-    if _EXTENSION.match(text, end):
+    if _EXTENSION.match(text, end) or run.startswith(b"//"):
         return True
     return (
         b"/" in run

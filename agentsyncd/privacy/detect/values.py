@@ -28,13 +28,16 @@ _SCHEME = re.compile(
 )
 _TOKEN = re.compile(rb"[\w+/=.~%:|!@#$^&*-]+")
 _DATED = re.compile(rb"20\d\d-\d\d-\d\d")
-_VERSIONED = re.compile(rb"([A-Z]?[a-z]+|[A-Z]+|IPv|OAuth|TLSv)-?\d{1,5}[a-z]{0,2}(?:[-_][A-Za-z]+\d*)*")
+_VERSIONED = re.compile(
+    rb"([A-Z]?[a-z]+|[A-Z]+|IPv|OAuth|TLSv)-?\d{1,5}[a-z]{0,2}(?:[-_][A-Za-z]+\d*|[A-Z][a-z]{3,})*"
+)
 _SYMBOL = re.compile(rb"[!@#$%^&*+=?~|]")
 _PLAIN = re.compile(rb"[A-Za-z_.-]+[!?]?")
 _NUMBERED_NAME = re.compile(rb"[A-Za-z_.-]+[-_]?\d")
 _EXPRESSION = re.compile(
     rb"[/^(]*(?:\(\?|\[\^?(?:\w-\w|\\\w)|\\[dws][+*{]|\.[*+])|\[\w+\]$|[a-z_]+(?:\|[a-z_]+)+$"
 )
+_NAMED_PART = re.compile(rb"[A-Za-z_.-]{3,}(?:[=:/]|\+\+)|@[a-z]+")
 _PAIRS = {ord(")"): b"(", ord("]"): b"[", ord("}"): b"{", ord(">"): b"<"}
 
 
@@ -120,8 +123,8 @@ def is_password(value: bytes, *, literal: bool = True) -> bool:
         return False
     if b" " in value:
         return _is_passphrase(value)
-    if not value.isascii() and not re.search(rb"[0-9A-Za-z]", value):
-        return False  # A label in another script.
+    if not value.isascii() and not re.search(rb"[!-@]", value):
+        return False  # A label in another language.
     if not _PLAIN.fullmatch(value):
         if _NUMBERED_NAME.fullmatch(value) and not literal and names_a_credential(value):
             return False
@@ -194,7 +197,7 @@ def is_long_token(value: bytes) -> bool:
 
 _TECHNICAL = re.compile(
     rb"""[\w@/.^~=<>-]*\d+\.\d+[\w.+-]*|[\d:./TZ_+-]+|\d+(?:[a-z]{1,3}|[KMGT]i?B|-[a-z]+)|\#\w+|--?[a-z].*
-    |[\w.+-]+@[\w-]+(?:\.[\w-]+)+|[A-Z]{2,10}-[\d-]+|[\w.-]+:\d+(?::\d+)?|L\d+(?:-L?\d+)?|\w+\[\w*\]""",
+    |[\w.+-]+@[\w-]+(?:\.[\w-]+)+|[A-Z]{2,10}-[\d-]+|[\w.-]+:\d+(?::\d+)?|L\d+(?:-L?\d+)?|\w+\[\w*\]|(?:[A-Z]+\d+/)+[A-Z]+\d+""",
     re.VERBOSE,
 )
 
@@ -221,7 +224,9 @@ def stands_out(word: bytes, *, expected: bool = False) -> bool:
         )
     if is_technical(word) or _is_something_else(word, False) or is_jargon(word) or shapes.is_public_id(word):
         return False
-    if re.match(rb"[A-Za-z_.-]{3,}(?:[=:/]|\+\+)|@[a-z]", word) and shapes.wordiness(word) >= 0.4:
+    if (named := _NAMED_PART.match(word)) and shapes.wordiness(named[0]) >= 0.6:
+        return False
+    if _NUMBERED_NAME.fullmatch(word) and names_a_credential(word):
         return False
     if expected:
         return bool(digit) or shapes.is_mixed(word) or word[-1:] == b"!"

@@ -81,7 +81,7 @@ def _as_text(data: bytes) -> bytes | None:
 
 def decode_base64(run: bytes) -> bytes | None:
     """What the run encodes, if that is text."""
-    run = run.rstrip(b"=").translate(_URL_SAFE)
+    run = run.translate(_URL_SAFE, b"=\r\n")
     try:
         return _as_text(binascii.a2b_base64(run[: len(run) - (len(run) % 4 == 1)] + b"=="))
     except binascii.Error:
