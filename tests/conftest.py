@@ -1,4 +1,4 @@
-"""Every test runs in a scratch HOME with a cleared environment, and may not open the real home's agent data."""
+"""Every test has a scratch HOME and a cleared environment, and may not open the real home's agent data."""
 
 import os
 import pwd
@@ -77,3 +77,23 @@ def endpoint():
     endpoint = Endpoint()
     yield endpoint
     endpoint.close()
+
+
+@pytest.fixture(scope="session")
+def shared_redactor(gate_cache):
+    from agentsyncd.privacy.redactor import Redactor
+
+    return Redactor(gate_cache)
+
+
+@pytest.fixture
+def rig(machine, shared_redactor, monkeypatch):
+    from tests.support.rig import Rig
+
+    # Loading the rules would be most of each pass, and a stopped clock cannot be waited for.
+    monkeypatch.setattr("agentsyncd.privacy.redactor.Redactor", lambda cache: shared_redactor)
+    monkeypatch.setattr("agentsyncd.sync.worker.LINGER_SECONDS", 0)
+    monkeypatch.setattr("agentsyncd.sync.worker.POLL_SECONDS", 0.002)
+    rig = Rig(machine)
+    yield rig
+    rig.store.close()

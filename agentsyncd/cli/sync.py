@@ -62,7 +62,7 @@ def _progress(store: Store) -> Iterator[Callable[[], None]]:
 
         def on_poll() -> None:
             nonlocal most
-            left = store.sessions.backlog(time.time())[0]
+            left = store.sessions.backlog(time.time()).sessions
             most = max(most, left)
             description = "Preparing" if left else "Sending"
             progress.update(task, description=description, total=most or None, completed=most - left)

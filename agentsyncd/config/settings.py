@@ -4,16 +4,23 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from agentsyncd.config.model import Action, Approve, Limits
 from agentsyncd.config.profiles import SecretLevel, ToolOutput
 
+
+def _not_a_switch(value: object) -> object:
+    """Top-level numbers are read leniently, as variables are text; but `true` must not pass for 1."""
+    return None if isinstance(value, bool) else value
+
+
 Text = Annotated[str, Field(min_length=1)]
 Selection = Annotated[list[Text], Field(min_length=1)]
-Amount = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)]
-Positive = Annotated[float, Field(gt=0, le=1e9, allow_inf_nan=False)]
+Number = Annotated[float, BeforeValidator(_not_a_switch)]
+Amount = Annotated[Number, Field(ge=0, le=1e9, allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0, le=1e9, allow_inf_nan=False)]
 _LIMITS = Limits()
 
 
@@ -86,7 +93,7 @@ class Settings(BaseSettings):
     rescan_seconds: Positive = 300
     read_timeout_seconds: Positive = 120
     upload_timeout_seconds: Positive = 30
-    workers: Annotated[int, Field(ge=0, le=64)] = 0
+    workers: Annotated[int, BeforeValidator(_not_a_switch), Field(ge=0, le=64)] = 0
     notify: bool = False
     max_line_mb: Positive = _LIMITS.max_line_mb
     max_nesting: Annotated[int, Field(ge=10, le=500)] = _LIMITS.max_nesting

@@ -17,10 +17,11 @@ from contextlib import suppress
 from agentsyncd.config.model import MEGABYTE
 from agentsyncd.errors import AgentSyncError
 from agentsyncd.store.records import Problem, SessionRow
+from agentsyncd.store.sessions import Backlog
 from agentsyncd.sync.configuration import Configuration
 from agentsyncd.sync.context import Context, Report
 from agentsyncd.sync.orders import Orders
-from agentsyncd.sync.schedule import back_off, next_due
+from agentsyncd.sync.schedule import back_off, is_uploading, next_due
 
 MOST_WORKERS = 4
 SESSIONS_PER_WORKER = 300
@@ -92,23 +93,28 @@ class Crew:
                 self._account_for(ctx, process)
             else:
                 self._watch(ctx, process)
-        count, size = ctx.store.sessions.backlog(now)
-        has_work = bool(count) or any(next_due(ctx.store, t.id, now, self._since) for t in ctx.targets)
-        if has_work and time.monotonic() >= self._rest_until:
-            for _ in range(self._wanted(ctx, count, size) - len(self._processes)):
+        backlog = ctx.store.sessions.backlog(now)
+        due = [target.id for target in ctx.targets if next_due(ctx.store, target.id, now, self._since)]
+        if (backlog.sessions or due) and time.monotonic() >= self._rest_until:
+            for _ in range(self._wanted(ctx, backlog, due) - len(self._processes)):
                 self.start(ctx, now)
-        return has_work or self.is_busy
+        return bool(backlog.sessions or due or self.is_busy)
 
-    def _wanted(self, ctx: Context, count: int, size: int) -> int:
+    def _wanted(self, ctx: Context, backlog: Backlog, due: list[int]) -> int:
+        """Enough for the backlog; and one more than are occupied, if anything waits behind them."""
         most = ctx.config.workers or max(min(os.cpu_count() or 1, MOST_WORKERS), 2)
+        extra = max(backlog.small // SESSIONS_PER_WORKER, backlog.small_bytes // BYTES_PER_WORKER)
         long_ago = time.monotonic() - OCCUPIED_SECONDS
-        occupied = sum(1 for each in self._processes if each.session and each.session_since < long_ago)
-        for_backlog = min(count, 1 + max(count // SESSIONS_PER_WORKER, size // BYTES_PER_WORKER))
-        has_other_work = count != occupied or count == 0
-        return min(most, max(for_backlog, occupied + has_other_work, 1))
+        occupied = [
+            each.session for each in self._processes if each.session and each.session_since < long_ago
+        ]
+        is_waiting = backlog.small > sum(not session.is_large for session in occupied) or bool(
+            occupied and not all(is_uploading(ctx.store, destination) for destination in due)
+        )
+        return min(most, max(min(1 + extra, backlog.small), len(occupied) + is_waiting, 1))
 
     def start(self, ctx: Context, now: float, *, warm: bool = False) -> None:
-        niceness = 10 if ctx.store.sessions.backlog(now)[0] > BACKLOG else 0
+        niceness = 10 if ctx.store.sessions.backlog(now).sessions > BACKLOG else 0
         orders = Orders(ctx.store.home, Configuration(ctx.config, ctx.stamp), self._since, warm, niceness)
         self._processes.append(_Process(orders, self._report, self._on_exit))
 

@@ -11,6 +11,8 @@ from agentsyncd.policy.facts import Cause, Facts
 from agentsyncd.privacy.payload import Sighting, Stamp
 
 GONE = "-gone"
+LARGE_BYTES = 50_000_000
+"""Larger logs are read one at a time, so that their peaks of memory do not add up."""
 
 
 class State(StrEnum):
@@ -81,6 +83,10 @@ class SessionRow(Row, frozen=True, kw_only=True):
     @property
     def ref(self) -> DetectedSession:
         return DetectedSession(id=self.session_id, files=self.files)
+
+    @property
+    def is_large(self) -> bool:
+        return self.size > LARGE_BYTES
 
     @property
     def gone(self) -> bool:

@@ -4,11 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from agentsyncd.store.records import SessionRow
+from agentsyncd.store.records import LARGE_BYTES, SessionRow
 from agentsyncd.store.table import Table, storable
 
 _READY = "WHERE pending AND finished AND (retry_at <= ?1 OR retry_at > ?1 + 3600)"
+
+
+class Backlog(NamedTuple):
+    """The sessions that are ready to be read."""
+
+    sessions: int
+    small: int
+    small_bytes: int
 
 
 class Sessions(Table[SessionRow]):
@@ -36,10 +45,9 @@ class Sessions(Table[SessionRow]):
         sql = f"SELECT id FROM sessions {_READY} ORDER BY attempts, written_at DESC LIMIT ?2"
         return [row_id for (row_id,) in self._database.rows(sql, now, limit)]
 
-    def backlog(self, now: float) -> tuple[int, int]:
-        """How many sessions are ready, and the bytes of their logs."""
-        count, size = self._database.rows(f"SELECT count(*), total(size) FROM sessions {_READY}", now)[0]
-        return count, int(size)
+    def backlog(self, now: float) -> Backlog:
+        sql = f"SELECT count(*), total(size <= ?2), total(size * (size <= ?2)) FROM sessions {_READY}"
+        return Backlog(*map(int, self._database.rows(sql, now, LARGE_BYTES)[0]))
 
     def next_retry(self) -> float | None:
         sql = "SELECT min(retry_at) FROM sessions WHERE pending AND finished AND retry_at > 0"

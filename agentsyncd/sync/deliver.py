@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
-
 from agentsyncd.destinations import Copy, Destination, open_destination
 from agentsyncd.errors import (
     AgentSyncError,
@@ -12,22 +10,15 @@ from agentsyncd.errors import (
     NeedsAttention,
     RevisionTaken,
 )
-from agentsyncd.files import locked
 from agentsyncd.privacy.payload import Payload
-from agentsyncd.store import Store
 from agentsyncd.store.records import DeliveryRow, PayloadRow
 from agentsyncd.sync import opt_out
 from agentsyncd.sync.context import Context, Target
 from agentsyncd.sync.kin import follow_kin, peek_at_unread
 from agentsyncd.sync.ledger import Ledger
 from agentsyncd.sync.scan import Scanner, is_unchanged
-from agentsyncd.sync.schedule import next_due
+from agentsyncd.sync.schedule import next_due, upload_lock
 from agentsyncd.sync.survey import contains_all
-
-
-def upload_lock(store: Store, destination: int) -> AbstractContextManager[int]:
-    """Held for each upload or withdrawal, so that two processes never act on one destination at once."""
-    return locked(store.home.lock(f"destination-{destination}"))
 
 
 def copy_of(payload: PayloadRow, agent: str) -> Copy:

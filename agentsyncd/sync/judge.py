@@ -48,9 +48,7 @@ def advance(ctx: Context, session: SessionRow, target: Target, delivery: Deliver
 def _predates_lost_state(ctx: Context, session: SessionRow, target: Target) -> bool:
     rebuilt_at = ctx.store.notes.time("rebuilt_at")
     started_at = session.facts.started_at if session.facts else 0
-    return bool(
-        rebuilt_at and target.config.name != ARCHIVE and min(started_at, session.written_at) < rebuilt_at
-    )
+    return bool(rebuilt_at and target.config.name != ARCHIVE and started_at < rebuilt_at)
 
 
 def without_payload(
@@ -122,6 +120,8 @@ def _decide(
     facts = session.facts or Facts(
         has_conversation=session.size > 0, started_at=session.written_at, ended_at=session.written_at
     )
+    if delivery.digest:  # A log that has been emptied takes nothing from what was prepared before.
+        facts = replace(facts, has_conversation=True)
     # A person who has chosen these very bytes has answered what `backfill` asks.
     backfill = target.config.backfill or target.chosen or delivery.approved_sha256 is not None
     destination = replace(target.config, profile=ctx.profile_for(target, delivery), backfill=backfill)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import random
+from contextlib import AbstractContextManager
 
+from agentsyncd.files import locked
 from agentsyncd.store import Store
 from agentsyncd.store.records import DeliveryRow, DestinationRow
 
@@ -15,6 +17,19 @@ def back_off(failures: int, *, longest: float = LONGEST_WAIT) -> float:
     """1 s after the first failure, then doubling; with jitter, so that clients do not return in step."""
     wait = FIRST_WAIT * 2.0 ** min(failures - 1, 20)
     return min(wait * random.uniform(1, 1.25), longest * random.uniform(0.8, 1))
+
+
+def upload_lock(store: Store, destination: int, *, wait: bool = True) -> AbstractContextManager[int]:
+    """Held for each upload or withdrawal, so that two processes never act on one destination at once."""
+    return locked(store.home.lock(f"destination-{destination}"), wait=wait)
+
+
+def is_uploading(store: Store, destination: int) -> bool:
+    try:
+        with upload_lock(store, destination, wait=False):
+            return False
+    except BlockingIOError:
+        return True
 
 
 def is_resting(destination: DestinationRow, now: float, since: float | None = None) -> bool:

@@ -17,12 +17,13 @@ from agentsyncd.policy.facts import Cause, History
 from agentsyncd.store.records import DeliveryRow, SessionRow, State
 from agentsyncd.sync import judge, opt_out
 from agentsyncd.sync.context import Context, Target, digest_of
-from agentsyncd.sync.deliver import Courier, upload_lock
+from agentsyncd.sync.deliver import Courier
 from agentsyncd.sync.drafts import Draft, Drafter, enter
 from agentsyncd.sync.finding import Found
 from agentsyncd.sync.kin import follow_kin, peek_at_unread
 from agentsyncd.sync.reading import Reading
 from agentsyncd.sync.scan import Scanner
+from agentsyncd.sync.schedule import upload_lock
 
 
 class AlreadySent(AgentSyncError):

@@ -12,9 +12,10 @@ from agentsyncd.destinations import Copy, Destination, open_destination
 from agentsyncd.policy.facts import Cause
 from agentsyncd.store import Store
 from agentsyncd.store.records import DestinationRow, PayloadRow, SessionRow, State
-from agentsyncd.sync.deliver import copy_of, upload_lock
+from agentsyncd.sync.deliver import copy_of
 from agentsyncd.sync.judge import moved
 from agentsyncd.sync.readback import config_of
+from agentsyncd.sync.schedule import upload_lock
 
 
 def withdraw(store: Store, config: Config, session: SessionRow, row: DestinationRow) -> int:

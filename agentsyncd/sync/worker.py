@@ -17,7 +17,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -35,6 +35,8 @@ from agentsyncd.sync.schedule import next_due, next_retry
 BATCH = 64
 BATCH_SECONDS = 1.0
 POLL_SECONDS = 0.05
+LARGE_CLAIM = 0
+"""No session has this id; whoever reads a large log claims it too."""
 LINGER_SECONDS = 3.0
 """A retry that is due this soon is waited for, which costs less than a new worker."""
 
@@ -70,13 +72,22 @@ class Worker:
     def _prepare_batch(self, claims: int) -> bool:
         deadline, worked = time.monotonic() + BATCH_SECONDS, False
         for row_id in self._store.sessions.ready(self._ctx.clock(), BATCH):
-            with _claim(claims, row_id) as claimed:
-                if claimed and (session := self._store.sessions.get(row_id)).pending and session.finished:
-                    self.preparer.prepare(session)
-                    worked = True
+            worked |= self._prepare(claims, row_id)
             if time.monotonic() > deadline:
                 break
         return worked
+
+    def _prepare(self, claims: int, row_id: int) -> bool:
+        with ExitStack() as held:
+            if not held.enter_context(_claim(claims, row_id)):
+                return False
+            session = self._store.sessions.get(row_id)
+            if not (session.pending and session.finished):
+                return False
+            if session.is_large and not held.enter_context(_claim(claims, LARGE_CLAIM)):
+                return False
+            self.preparer.prepare(session)
+            return True
 
     def _release_waiting(self) -> None:
         """Those that waited for a relative's decision, or for room in the spool."""

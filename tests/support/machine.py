@@ -46,6 +46,9 @@ class Machine:
         }
         self.state.mkdir(mode=0o700)
         (self.state / "cache").symlink_to(cache)
+        self.command = COMMAND
+        self.prefix = []
+        """A command that every other is run under."""
         self._daemons = []
 
     def folder(self, name):
@@ -77,7 +80,7 @@ class Machine:
     def run(self, *arguments, status=0, stdin="", **environment):
         """Checks the exit status, unless `status` is None, and that no traceback is shown."""
         result = subprocess.run(
-            [COMMAND, *map(str, arguments)],
+            [*self.prefix, self.command, *map(str, arguments)],
             env=self.environment | environment,
             cwd=self.home,
             input=stdin,
@@ -117,7 +120,7 @@ class Machine:
         started = self.logged("started")
         with (self.home / "daemon.log").open("a") as log:
             daemon = subprocess.Popen(
-                [COMMAND, "run", *arguments],
+                [*self.prefix, self.command, "run", *arguments],
                 env=self.environment | environment,
                 cwd=self.home,
                 stdout=log,

@@ -1,0 +1,160 @@
+"""Speed and memory of agentsyncd, beside its peers.
+
+    python -m tests.bench.performance REFERENCE [--work DIR] [--only NAME...] [--peers NAME...]
+
+REFERENCE is the folder with tools/make_history.py and corpus/. Histories and the peers' environments are kept
+in --work, so that a second run is quicker. It needs 12 GB there.
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.bench.measure import cpu_seconds, family, measure, rss_mb
+from tests.bench.peers import PEERS, run_peer
+from tests.support.endpoint import Endpoint
+from tests.support.machine import Machine, wait_until
+
+PROFILE = """
+[profiles.bench]
+extends = "research"
+content = { file_contents = true, tool_output = "full" }
+"""
+MANY = ("--megabytes", 300, "--sessions", 10_000)
+
+
+class Bench:
+    def __init__(self, reference, work, peers):
+        self.reference, self.work, self.peers = reference, work, peers
+        (work / "cache").mkdir(parents=True, exist_ok=True)
+        machine = self.machine()
+        machine.claude().turn()
+        machine.sync()  # Compiles the rules.
+
+    def home(self, *options):
+        """A fresh HOME, holding a history made with these options."""
+        home, history = self.work / "benchuser", self.work / "_".join(map(str, ("history", *options)))
+        shutil.rmtree(home, ignore_errors=True)
+        if not options:
+            home.mkdir()
+            return home
+        if not history.exists():
+            maker = [sys.executable, self.reference / "tools/make_history.py", history, *map(str, options)]
+            subprocess.run(maker, check=True, stdout=subprocess.DEVNULL, env={})
+        return shutil.copytree(history, home, copy_function=os.link)
+
+    def machine(self, *options, archive=False):
+        machine = Machine(self.home(*options), self.work / "cache")
+        machine.send_to(machine.home / "out", profile="bench", more=PROFILE, archive=archive)
+        return machine
+
+    def command(self, machine, *arguments, **options):
+        return measure([machine.command, *arguments], env=machine.environment, cwd=machine.home, **options)
+
+    def sync(self, label, machine):
+        cost = self.command(machine, "sync")
+        counts = machine.json("status")["counts"]
+        assert counts["sent"] + counts["skipped"] == sum(counts.values()), counts
+        return report(label, machine.home, cost)
+
+    def speed(self):
+        ours = self.sync("agentsyncd", self.machine("--megabytes", 300))
+        self.sync("agentsyncd, archive too", self.machine("--megabytes", 300, archive=True))
+        for name in self.peers:
+            home = self.home("--megabytes", 300)
+            theirs = report(name, home, run_peer(name, home, self.work))
+            print(f"  agentsyncd is {ours / theirs:.1f} times as fast")
+
+    def memory(self):
+        for size in (200, 2000):
+            self.sync(
+                f"one {size} MB session for each agent", self.machine("--megabytes", 0, "--giant", size)
+            )
+
+    def scale(self):
+        small, large = (self.sync(f"{size} MB", self.machine("--megabytes", size)) for size in (300, 3000))
+        print(f"  ten times the history takes {10 * small / large:.1f} times the CPU")
+
+    def many(self):
+        machine = self.machine(*MANY)
+        self.sync("10,000 sessions", machine)
+        for command in ("status", "sync"):
+            costs = [self.command(machine, command, sample=False) for _ in range(5)]
+            wall, cpu = (statistics.median(getattr(cost, kind) for cost in costs) for kind in ("wall", "cpu"))
+            print(f"{command} with nothing new, median of 5: {wall:.2f} s wall, {cpu:.2f} s CPU")
+        try:
+            self.resident(machine)
+        finally:
+            machine.stop_daemons()
+
+    def resident(self, machine):
+        pid = machine.start_daemon().pid
+        time.sleep(10)
+        wait_until(lambda: len(family(pid)) == 1)
+        share = cpu_share(pid, 300, lambda: time.sleep(1))  # As long as the time between rescans.
+        print(f"idle for 300 s: {share:.3f}% CPU, {sum(rss_mb(pid)):.0f} MB")
+        for log in (machine.claude(finished=False), machine.codex(finished=False)):
+            share = cpu_share(pid, 30, lambda: (log.turn(), time.sleep(0.2)))  # noqa: B023
+            print(
+                f"{type(log).__name__} written 5 times a second: {share:.2f}% CPU, {len(family(pid)) - 1} workers"
+            )
+
+    def latency(self):
+        machine, endpoint, delays = self.machine(), Endpoint(), []
+        machine.send_to(endpoint.url, profile="strict", archive=True, top="settle_seconds = 3")
+        try:
+            pid = machine.start_daemon().pid
+            for count in range(1, 11):
+                time.sleep(1)
+                wait_until(lambda: len(family(pid)) == 1)
+                log = machine.claude(finished=False).turn()
+                wait_until(lambda: len(endpoint.attempts) == count)  # noqa: B023
+                delays.append(endpoint.attempts[-1].at - log.path.stat().st_mtime - 3)
+        finally:
+            machine.stop_daemons()
+        low, middle, high = min(delays), statistics.median(delays), max(delays)
+        print(f"from settling to arrival, 10 sessions: median {middle:.2f} s, from {low:.2f} to {high:.2f} s")
+
+
+def cpu_share(pid, seconds, act):
+    started, before = time.monotonic(), cpu_seconds(pid)
+    while time.monotonic() - started < seconds:
+        act()
+    return 100 * (cpu_seconds(pid) - before) / (time.monotonic() - started)
+
+
+def report(label, home, cost):
+    """Returns MB of log for each CPU second."""
+    logs = [*home.glob(".claude/**/*.jsonl"), *home.glob(".codex/**/*.jsonl")]
+    megabytes = sum(path.stat().st_size for path in logs) / 1e6
+    print(
+        f"{label}: {megabytes:.0f} MB in {cost.cpu:.1f} s CPU ({megabytes / cost.cpu:.1f} MB/s), {cost.wall:.1f} s"
+        f" wall; peak RSS {cost.total_mb:.0f} MB in all, {cost.largest_mb:.0f} MB in one process"
+    )
+    return megabytes / cost.cpu
+
+
+def main():
+    parts = ["speed", "memory", "many", "scale", "latency"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("reference", type=Path)
+    parser.add_argument("--work", type=Path)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS))
+    options = parser.parse_args()
+    sys.stdout.reconfigure(line_buffering=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(options.reference.resolve(), (options.work or Path(scratch)).resolve(), options.peers)
+        for part in options.only:
+            print(f"== {part}")
+            getattr(bench, part)()
+
+
+if __name__ == "__main__":
+    main()

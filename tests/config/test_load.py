@@ -1,0 +1,199 @@
+import codecs
+import re
+from pathlib import Path
+
+import pytest
+
+from agentsyncd.config import settings
+from agentsyncd.config.credentials import key_for, key_id, store_key, stored_keys
+from agentsyncd.config.home import Home
+from agentsyncd.config.urls import normalize_url
+from agentsyncd.errors import ConfigError
+from agentsyncd.sync.configuration import check_config, read_configuration, read_configuration_quickly
+
+EXAMPLES = Path(__file__).parents[2] / "config"
+TEAM = '[destinations.team]\nurl = "https://example.com"\n'
+
+
+def load(text):
+    return check_config(text if isinstance(text, bytes) else text.encode(), Home.from_environment())
+
+
+def test_without_a_config_there_is_only_the_archive(home):
+    (archive,) = read_configuration(Home.from_environment()).config.destinations.values()
+    assert (archive.url, archive.profile.name) == (f"{home}/.agentsync/archive", "raw-min")
+    assert (archive.approve, archive.backfill) == ("auto", True)
+
+
+def test_a_new_destination_is_strict_and_manual_without_backfill():
+    team = load(TEAM).destinations["team"]
+    assert (team.profile.name, team.approve, team.backfill) == ("strict", "manual", False)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: codecs.BOM_UTF8 + text.encode(),
+        lambda text: text.replace("\n", "\r\n").encode(),
+        lambda text: text.replace("\n", "\r").encode(),
+        lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        lambda text: text.rstrip().encode(),
+    ],
+    ids=["bom", "crlf", "cr", "utf-16", "no-final-newline"],
+)
+def test_a_config_means_the_same_however_it_was_saved(save):
+    text = (EXAMPLES / "full.toml").read_text()
+    assert load(save(text)) == load(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "says"),
+    [
+        ("setle_seconds = 1", "setle_seconds: unknown key. Did you mean 'settle_seconds'?"),
+        ("Settle_Seconds = 1", "Settle_Seconds: unknown key"),
+        ('_env_file = "x"', "_env_file: unknown key"),
+        (TEAM + "settle_seconds = 1", "destinations.team.settle_seconds: unknown key. It belongs at the top"),
+        (TEAM + 'aprove = "auto"', "Did you mean 'approve'?"),
+        (TEAM + 'approve = "yes"', "destinations.team.approve: must be 'manual', 'clean' or 'auto'"),
+        (TEAM + 'backfill = "no"', "backfill: must be true or false"),
+        (TEAM + 'profile = "reserch"', "Did you mean 'research'?"),
+        ("settle_seconds = -1", "settle_seconds: must be greater than or equal to 0"),
+        ("settle_seconds = true", "settle_seconds: must be a number"),
+        ("settle_seconds = nan", "settle_seconds: must be"),
+        ("[destinations.team]", "destinations.team.url: is missing"),
+        ('[destinations.team]\nurl = "http://example.com"', "Use https"),
+        ('[destinations.team]\nurl = "example.com"', "Use https://HOST"),
+        ('[destinations.archive]\nurl = "https://example.com"', "must be a folder"),
+        ('[rules]\naction = "skip"', "[[rules]]"),
+        ('[[rules]]\naction = "approve"', "rules[1].destinations: an approve rule must name them"),
+        ('[[rules]]\naction = "skip"\npath = ["/a"]', "Did you mean 'paths'?"),
+        ('[[rules]]\naction = "skip"\npaths = "/a"', "rules[1].paths: must be a list"),
+        ('[[rules]]\naction = "skip"\npaths = []', "rules[1].paths: is empty"),
+        ('[[rules]]\naction = "skip"\npaths = ["work/**"]', "Start it with / or ~/"),
+        ('[[rules]]\naction = "skip"\nagents = ["claude"]', "Did you mean 'claude-code'?"),
+        (TEAM + '[[rules]]\naction = "skip"\ndestinations = ["teem"]', "Did you mean 'team'?"),
+        ("[sources.claude_code]\nenabled = false", "Did you mean 'claude-code'?"),
+        ('[profiles.a]\nextends = "b"\n[profiles.b]\nextends = "a"', "a -> b -> a"),
+        ("[profiles.strict]", "is built in"),
+        ('[profiles.a]\nredaction = { patterns = ["("] }', "profiles.a.redaction.patterns[1]"),
+        ("[profiles.a]\ncontent = { reasonig = true }", "Did you mean 'reasoning'?"),
+        ("default_profile = strict", "line 1"),
+        ("default_profile = “strict”", "curly quotes"),
+        ("# caf\xe9".encode("latin-1"), "Save the file as UTF-8"),
+    ],
+)
+def test_a_fault_names_the_file_the_key_and_the_fix(text, says):
+    with pytest.raises(ConfigError) as error:
+        load(text)
+    assert "config.toml" in str(error.value)
+    assert says in str(error.value)
+
+
+@pytest.mark.parametrize(
+    "text", [TEAM + 'key = "hunter2"', '[destinations.a]\nurl = "https://u:hunter2@example.com"']
+)
+def test_a_key_in_the_wrong_place_is_not_echoed(text):
+    with pytest.raises(ConfigError, match="agentsyncd login") as error:
+        load(text)
+    assert "hunter2" not in str(error.value)
+
+
+def test_a_profile_extends_another_key_by_key():
+    profiles = load("""
+        [profiles.b]
+        extends = "a"
+        content = { max_output_chars = 9 }
+        [profiles.a]
+        extends = "research"
+        redaction = { pii = false }
+    """).profiles
+    b = profiles["b"]
+    assert (b.redaction.pii, b.redaction.secrets) == (False, "all")
+    assert (b.content.max_output_chars, b.content.tool_output, b.content.reasoning) == (9, "truncated", True)
+
+
+def test_variables_override_the_file_and_a_destination_overrides_them(monkeypatch):
+    monkeypatch.setenv("AGENTSYNC_SETTLE_SECONDS", "3")
+    monkeypatch.setenv("AGENTSYNC_IDLE_SECONDS", "")
+    monkeypatch.setenv("AGENTSYNC_PROFILE", "research")
+    own = '[destinations.own]\nurl = "/srv"\nprofile = "strict"'
+    config = load(f'settle_seconds = 9\ndefault_profile = "raw-min"\n{TEAM}{own}')
+    assert (config.settle_seconds, config.idle_seconds) == (3, 1800)
+    assert [each.profile.name for each in config.destinations.values()] == ["raw-min", "research", "strict"]
+
+
+def test_a_bad_variable_is_named(monkeypatch):
+    monkeypatch.setenv("AGENTSYNC_SETTLE_SECONDS", "soon")
+    with pytest.raises(ConfigError, match="AGENTSYNC_SETTLE_SECONDS"):
+        load("")
+
+
+@pytest.mark.parametrize(
+    ("given", "url"),
+    [
+        ("HTTPS://Example.com:443/v1/transcripts/", "https://example.com"),
+        ("http://[::1]:8080/api/", "http://[::1]:8080/api"),
+        ("file:///srv/my%20transcripts/", "/srv/my transcripts"),
+        ("s3://bucket/prefix/", "s3://bucket/prefix"),
+    ],
+)
+def test_a_place_has_one_spelling(given, url):
+    assert normalize_url(given) == url
+
+
+def test_the_examples_are_valid_and_the_full_one_has_every_key_and_default():
+    assert load((EXAMPLES / "team.toml").read_text()).destinations["team"].approve == "clean"
+    text = (EXAMPLES / "full.toml").read_text()
+    tables = [settings.Settings, *settings.Table.__subclasses__()]
+    missing = [
+        key for table in tables for key in table.model_fields if not re.search(rf"[\n\[.]{key}[ .\]]", text)
+    ]
+    assert missing == []
+    assert load(text.partition("\n[")[0]) == load("")
+
+
+def test_what_config_show_prints_is_the_same_config(machine):
+    machine.configure((EXAMPLES / "full.toml").read_text())
+    shown = machine.run("config", "show").stdout
+    machine.configure(shown)
+    assert machine.run("config", "show").stdout == shown
+    assert 'patterns = ["ACME-[0-9]{8}"]' in shown
+
+
+def test_a_config_that_links_to_nothing_is_not_taken_for_none():
+    home = Home.from_environment()
+    home.create()
+    home.config.symlink_to("unmounted/config.toml")
+    with pytest.raises(ConfigError, match="links to none"):
+        read_configuration(home)
+
+
+def test_the_cached_config_follows_the_file_and_the_environment(monkeypatch):
+    home = Home.from_environment()
+    assert read_configuration_quickly(home) == read_configuration_quickly(home) == read_configuration(home)
+    home.config.write_text("settle_seconds = 5")
+    assert read_configuration_quickly(home).config.settle_seconds == 5
+    monkeypatch.setenv("AGENTSYNC_SETTLE_SECONDS", "6")
+    assert read_configuration_quickly(home).config.settle_seconds == 6
+
+
+def test_a_key_goes_only_where_it_was_meant_for(monkeypatch):
+    home = Home.from_environment()
+    one, two = load(TEAM), load(TEAM + '[destinations.other]\nurl = "https://example.org"')
+    store_key(home, "https://example.com", "stored")
+    assert home.credentials.stat().st_mode & 0o777 == 0o600
+    monkeypatch.setenv("AGENTSYNC_KEY", "variable\n")
+    assert [key_for(home, one, each) for each in one.destinations.values()] == [None, "variable"]
+    assert [key_for(home, two, each) for each in two.destinations.values()] == [None, "stored", None]
+    assert key_for(home, two, two.destinations["other"], chosen=True) == "variable"
+    store_key(home, "https://example.com", None)
+    assert stored_keys(home) == {}
+    assert (key_id("abc"), key_id(None)) == ("key_ba7816bf8f01cfea", None)
+
+
+@pytest.mark.parametrize("command", ["run", "sync", "status", "list", "parse --all", "config check"])
+def test_a_bad_config_exits_78_and_sends_nothing(machine, command):
+    machine.claude().turn()
+    machine.configure("setle_seconds = 1")
+    assert "config.toml" in machine.run(*command.split(), status=78).stderr
+    assert machine.archived() == {}

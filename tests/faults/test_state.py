@@ -1,0 +1,152 @@
+"""A state that is lost, damaged, full or from another release, and a config that breaks under the daemon."""
+
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing, suppress
+
+import pytest
+
+from agentsyncd.store import Store, database
+from tests.support.logs import LONG_AGO
+from tests.support.machine import read_folder, wait_until
+
+
+def damage_the_middle(path):
+    data = path.read_bytes()
+    path.write_bytes(data[:4096] + b"\x5a" * (len(data) - 4096))
+
+
+@pytest.mark.parametrize(
+    "lose",
+    [
+        os.unlink,
+        lambda path: path.write_bytes(b""),
+        lambda path: path.write_bytes(b"junk" * 999),
+        damage_the_middle,
+    ],
+    ids=["deleted", "emptied", "overwritten", "damaged"],
+)
+def test_a_lost_state_is_rebuilt_with_old_sessions_held_and_nothing_overwritten(machine, lose):
+    out = machine.home / "out"
+    sent, rejected = machine.claude().turn(), machine.claude().turn()
+    machine.send_to(out, approve="manual", archive=True)
+    machine.sync()
+    machine.run("approve", sent.id)
+    machine.run("reject", rejected.id)
+    machine.send_to(out, archive=True)
+    machine.sync()
+    before = read_folder(out) | {f"archive/{name}": each for name, each in machine.archived().items()}
+
+    lose(machine.state / "state.db")
+    machine.sync()
+    assert machine.states(sent, rejected) == ["held", "held"]
+    assert "rebuilt" in machine.problems()
+    assert list(machine.state.glob("spool.damaged-*/*"))
+    machine.run("approve", sent.id)
+    new = machine.claude().turn()
+    machine.sync()
+    after = read_folder(out) | {f"archive/{name}": each for name, each in machine.archived().items()}
+    assert after.items() >= before.items()
+    assert after[f"claude-code/{sent.id}.r2.json.gz"]["session"]["revision"] == 2
+    assert machine.states(new) == ["sent"]
+
+
+def test_after_a_lost_state_what_backfill_left_out_stays_out_and_the_rest_is_held(machine, endpoint):
+    history = machine.claude(at=LONG_AGO).turn()
+    machine.send_to(endpoint.url, backfill=False)
+    machine.sync()
+    unread = machine.claude().turn()
+    (machine.state / "state.db").unlink()
+    machine.sync()
+    assert machine.states(history, unread) == ["skipped", "held"]
+
+
+def test_a_running_daemon_survives_the_loss_of_its_database(machine):
+    machine.claude().turn()
+    machine.start_daemon()
+    wait_until(machine.archived)
+    for path in machine.state.glob("state.db*"):
+        path.unlink()
+    log = machine.codex().turn()
+    wait_until(lambda: machine.states(log, destination="archive") == ["sent"])
+
+
+def test_a_name_taken_in_the_folder_meanwhile_moves_the_payload_to_the_next_revision(machine, rig):
+    log, out = machine.claude().turn(), machine.home / "out"
+    machine.send_to(out)
+    rig.home.paused.touch()
+    rig.step()
+    theirs = machine.folder("out/claude-code") / f"{log.id}.r1.json.gz"
+    theirs.write_bytes(b"another machine's")
+    rig.home.paused.unlink()
+    rig.step()
+    assert (rig.entry(log).sent_revision, theirs.read_bytes()) == (2, b"another machine's")
+
+
+def test_a_newer_schema_is_refused_untouched(machine):
+    machine.sync()
+    with closing(sqlite3.connect(machine.state / "state.db")) as connection:
+        connection.execute("PRAGMA user_version = 99")
+    before = (machine.state / "state.db").read_bytes()
+    assert "newer agentsyncd" in machine.sync(status=1).stderr
+    assert (machine.state / "state.db").read_bytes() == before
+
+
+def test_migrations_apply_whole_or_not_at_all_and_keep_the_backlog(machine, rig, monkeypatch, tmp_path):
+    machine.claude().turn()
+    rig.scan()
+    scripts = shutil.copytree(database.MIGRATIONS, tmp_path / "migrations")
+    monkeypatch.setattr(database, "MIGRATIONS", scripts)
+    (scripts / "9999_next.sql").write_text("CREATE TABLE later (a); SELECT no_such_function();")
+    with pytest.raises(sqlite3.OperationalError):
+        Store(rig.home)
+    (scripts / "9999_next.sql").write_text("CREATE TABLE later (a);")
+    with Store(rig.home) as store:
+        assert store.sessions.backlog(rig.now()).sessions == 1
+
+
+@pytest.mark.parametrize("break_it", [lambda path: path.write_text("[destinations.team"), os.unlink])
+def test_a_broken_or_missing_config_leaves_the_last_good_one_in_force(machine, endpoint, break_it):
+    skip = '[[rules]]\naction = "skip"\nagents = ["codex"]'
+    machine.send_to(endpoint.url, more=skip)
+    machine.start_daemon()
+    break_it(machine.state / "config.toml")
+    wait_until(lambda: "last good config" in machine.problems())
+    skipped, sent = machine.codex().turn(), machine.claude().turn()
+    wait_until(lambda: endpoint.revisions(sent.id) and machine.logged("skipped"))
+    machine.send_to(endpoint.url, more=skip)
+    wait_until(lambda: machine.problems() == "")
+    assert (machine.states(skipped), machine.archived()) == (["skipped"], {})
+
+
+def test_a_full_disk_is_reported_and_work_resumes_unaided(machine, endpoint, namespace, request):
+    if "TEST_MAY_MOUNT" not in os.environ:
+        again = [*namespace, sys.executable, "-m", "pytest", "-q", request.node.nodeid]
+        result = subprocess.run(
+            again,
+            env=os.environ | {"TEST_MAY_MOUNT": "1", "HOME": "/nowhere"},
+            cwd=request.config.rootpath,
+            capture_output=True,
+            text=True,
+        )
+        assert result.returncode == 0, result.stdout
+        return
+    cache = (machine.state / "cache").readlink()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m,mode=700", "none", machine.state], check=True)
+    (machine.state / "cache").symlink_to(cache)
+    machine.send_to(endpoint.url)
+    daemon, first = machine.start_daemon(), machine.claude().turn()
+    wait_until(lambda: machine.states(first) == ["sent"])
+    with suppress(OSError):
+        (machine.state / "filler").write_bytes(bytes(5_000_000))
+    log = machine.claude().turn()
+    wait_until(lambda: machine.logged("stalled") or machine.logged("problem") or machine.logged("crashed"))
+    assert "is full" in machine.problems()
+    (machine.state / "filler").unlink()
+    wait_until(lambda: endpoint.revisions(log.id))
+    assert daemon.poll() is None
+    machine.stop_daemons()
+    subprocess.run(["umount", "--lazy", machine.state], check=True)

@@ -1,0 +1,70 @@
+import pytest
+
+from agentsyncd.policy.matching import covers, normalize_path, normalize_remote, remote_matches, touches
+from agentsyncd.sync.facts import paths_in
+
+
+@pytest.mark.parametrize(
+    ("pattern", "path", "narrow", "wide"),
+    [
+        ("/work/clients/**", "/work/clients", True, True),
+        ("/work/clients/**", "/work/clients/.hidden/a", True, True),
+        ("/work/clients/**", "/work/clients-old", False, False),
+        ("/work/clients/**", "/work", False, False),
+        ("/work/clients/**", "/Work/Clients/a", False, True),
+        ("/work/clients", "/work/clients/a", False, True),
+        ("/work/*/api", "/work/a/api", True, True),
+        ("/work/*/api", "/work/a/b/api", False, False),
+        ("/**/secret/**", "/a/b/secret", True, True),
+        ("/work/{a,b}/**", "/work/b/c", True, True),
+        ("/app/[slug]/**", "/app/[slug]/page", False, True),
+        ("/caf\u00e9/**", "/cafe\u0301/menu", True, True),
+        ("/**", "/", True, True),
+    ],
+)
+def test_doubt_widens_a_skip_and_never_an_approval(pattern, path, narrow, wide):
+    assert (covers(pattern, path), touches(pattern, path)) == (narrow, wide)
+
+
+@pytest.mark.parametrize(
+    "remote",
+    [
+        "git@github.com:Acme/shop.git",
+        "ssh://git@github.com:22/acme/shop",
+        "https://user:word@github.com/acme/shop.git/",
+        "github.com/acme/shop",
+    ],
+)
+def test_every_spelling_of_a_remote_matches_every_spelling_of_a_pattern(remote):
+    assert normalize_remote(remote) == "github.com/acme/shop"
+    for pattern in ("github.com/acme/*", "git@github.com:acme/*.git", "https://github.com/acme/**", "*acme*"):
+        assert remote_matches(pattern, normalize_remote(remote))
+    assert not remote_matches("github.com/acme-labs/*", normalize_remote(remote))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "/w/my clients/a.txt",
+        "cat '/w/my clients/a.txt' | wc",
+        r"ls /w/my\ clients -l",
+        "cd /tmp && diff /tmp/a /w/other/../my\\ clients/a",
+        "*** Update File: /w/my clients/a.txt\n@@",
+        "open file:///w/my%20clients/a.txt now",
+        'cc -I"/w/my clients"',
+        'tools.exec_command({cmd: "ls", workdir: "/w/my clients"})',
+        r"PYTHONPATH=/lib:/w/my\ clients python",
+    ],
+)
+def test_an_absolute_path_is_found_wherever_a_call_names_it(text):
+    assert any(touches("/w/my clients/**", path) for path in paths_in(text))
+
+
+@pytest.mark.parametrize("text", ["ls ~/private/a", 'ls "$HOME"/private', "ls ${HOME}/private/"])
+def test_the_home_folder_is_expanded(text, home):
+    assert any(touches(f"{home}/private/**", path) for path in paths_in(text))
+
+
+def test_urls_and_relative_paths_are_not_absolute_paths():
+    assert list(paths_in("curl https://example.com/private/a && cat src/private/a ./b")) == []
+    assert (normalize_path("src"), normalize_path("C:\\Users\\a")) == (None, "/C:/Users/a")
