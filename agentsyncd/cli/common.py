@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import click
 
+from agentsyncd.cli.completing import destination_names
 from agentsyncd.config.home import Home
 from agentsyncd.config.model import ARCHIVE, Config
 from agentsyncd.errors import UsageError
@@ -16,7 +17,9 @@ from agentsyncd.store.records import DestinationRow
 from agentsyncd.sync.configuration import Configuration, read_configuration
 from agentsyncd.sync.ids import pick
 
-to_option = click.option("--to", metavar="NAME", help="Only this destination.")
+to_option = click.option(
+    "--to", metavar="NAME", shell_complete=destination_names, help="Only this destination."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import click
 
 from agentsyncd.cli.common import App, open_app, to_option
+from agentsyncd.cli.completing import session_ids
 from agentsyncd.cli.terminal import complain, plural, say
 from agentsyncd.config.model import ARCHIVE
 from agentsyncd.daemon.instance import running_pid
@@ -28,7 +29,7 @@ _WAYS_OUT = {
 
 
 @click.command("approve")
-@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.argument("ids", metavar="[ID]...", nargs=-1, shell_complete=session_ids)
 @click.option("--all", "everything", is_flag=True, help="Every held session.")
 @to_option
 def approve_command(ids: tuple[str, ...], everything: bool, to: str | None) -> None:
@@ -45,7 +46,7 @@ def approve_command(ids: tuple[str, ...], everything: bool, to: str | None) -> N
 
 
 @click.command("reject")
-@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@click.argument("ids", metavar="ID...", nargs=-1, required=True, shell_complete=session_ids)
 @to_option
 def reject_command(ids: tuple[str, ...], to: str | None) -> None:
     """Keep sessions from being sent. A later revision is held."""
@@ -62,7 +63,7 @@ def reject_command(ids: tuple[str, ...], to: str | None) -> None:
 
 
 @click.command("retry")
-@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.argument("ids", metavar="[ID]...", nargs=-1, shell_complete=session_ids)
 @click.option("--all", "everything", is_flag=True, help="Everything that failed or is waiting to be retried.")
 @to_option
 def retry_command(ids: tuple[str, ...], everything: bool, to: str | None) -> None:

@@ -7,6 +7,7 @@ import sys
 import click
 
 from agentsyncd.cli.common import App, open_app
+from agentsyncd.cli.completing import session_ids
 from agentsyncd.cli.terminal import complain, plural, say
 from agentsyncd.config.model import ARCHIVE
 from agentsyncd.errors import DeliveryError
@@ -16,7 +17,7 @@ from agentsyncd.sync.withdraw import withdraw
 
 
 @click.command("withdraw")
-@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@click.argument("ids", metavar="ID...", nargs=-1, required=True, shell_complete=session_ids)
 @click.option("--to", metavar="NAME", help="Only this destination. Without it, all but the archive.")
 def withdraw_command(ids: tuple[str, ...], to: str | None) -> None:
     """Delete sessions from a destination, and never send them there again."""
