@@ -29,19 +29,23 @@ _REQUEST = re.compile(rb"\?|:\s*$|\b(?:please|provide|enter|paste|need|send|give
 _PROMPT = re.compile(rb"(?:%s|verification code)[^\n]{0,100}[:?>][\s\"'}\\nr]{0,12}\Z" % _CREDENTIAL)
 _PROMPT_END = re.compile(rb"[:?>][\s\"'}\\nr]*\Z")
 _PRINTS_SECRET = re.compile(
-    rb"passw|secret|token|[a-z][_-]?key\b|credential|_pass\b|openssl rand|pwgen|\bpass show|\bop read|genkey|urandom"
+    rb"passw|secret|token|[a-z][_-]?key\b|credential|_pass\b"
+    rb"|openssl rand|pwgen|\bpass show|\bop read|genkey|urandom"
 )
 _PRINTS_VARIABLE = re.compile(rb"(?:echo \"?\$\{?|printenv )\w*(?:TOKEN|KEY|SECRET|PASS|PASSWORD)\b")
 _PRINTS_OTHER = re.compile(
-    rb"sha\d*sum|md5|shasum|git (?:rev|log|hash)|pub|\bls\b|\bfind\b|\bwc\b|\bgrep -\w*[lc]|docker (?:run|create)"
+    rb"sha\d*sum|md5|shasum|git (?:rev|log|hash)|pub"
+    rb"|\bls\b|\bfind\b|\bwc\b|\bgrep -\w*[lc]|docker (?:run|create)"
 )
 _PRINTS_IDENTITY = re.compile(
-    rb"(?m)^(?:(hostname(?: -[sf])?|uname -n|scutil --get \w+)|(whoami)|git config (?:--\w+ )*user\.name)$"
+    rb"(?m)^(?:(hostname(?: -[sf])?|uname -n|scutil --get \w+)|(whoami)"
+    rb"|git config (?:--\w+ )*user\.name)$"
 )
 _LONE_WORD = re.compile(rb"(?m)^[!-~]{6,4096}(?=\r?$)")
 _ONE_LINE = re.compile(rb"([^\n\r]{3,200})([\r\n]*)")
 _TYPED_IN_SCRIPT = re.compile(
-    rb"""["']([^\s"']{4,200}?)(?:\\+[nr]["']|["'] (?:Enter|C-m))|send-keys (?:-t \S+ )?([^\s"']{4,200}) Enter"""
+    rb"""["']([^\s"']{4,200}?)(?:\\+[nr]["']|["'] (?:Enter|C-m))"""
+    rb"""|send-keys (?:-t \S+ )?([^\s"']{4,200}) Enter"""
 )
 _FIELD_VALUE_KEYS = frozenset(("value", "text", "Value"))
 _SHELL_FLAGS = ("-c", "-lc")

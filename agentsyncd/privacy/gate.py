@@ -11,6 +11,7 @@ from agentsyncd.errors import GateRefused, describe
 from agentsyncd.files import make_private_folder
 from agentsyncd.privacy.detect import shapes
 from agentsyncd.privacy.detect.rules import Detector, Finding
+from agentsyncd.privacy.detect.runs import random_runs
 from agentsyncd.privacy.screen import Screen
 
 _SECONDS = 60
@@ -70,9 +71,12 @@ def _rules(cache: Path) -> Rules:
 
 
 def _is_harmless(value: bytes) -> bool:
-    """A mask of ours, or a placeholder. `curl -u` is reported with the user's name before the password."""
+    """A mask of ours, a placeholder, or code that mentions the header of a key."""
+    if value.startswith(b"-----"):
+        return not random_runs(value)
+    # `curl -u` is reported with the user's name before the password.
     return any(
-        shapes.is_placeholder(part) for part in (value[:4096], value.rpartition(b":")[2][:4096]) if part
+        shapes.is_placeholder(part[:4096]) for part in (value, value.rpartition(b":")[2]) if len(part) > 3
     )
 
 

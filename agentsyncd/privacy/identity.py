@@ -29,7 +29,8 @@ _REMOTE = re.compile(r"(?:\w+://[^/]+/|[^/:]+:)(?:scm/|v3/)?~?(.+)/[^/]+/?$")
 _GIT_SETTING = re.compile(r'^\s*(?:\[\s*(\w+)[^\]]*\])?\s*(?:(\w+)\s*=\s*"?([^"#;\n]*))?', re.MULTILINE)
 _PSEUDONYM = re.compile(r"(?:user|host|person|email|owner|name)_[0-9a-f]{8}")
 _ROBOT = re.compile(
-    r"(?i)\[bot\]|\bbot\b|noreply@|^(?:claude|codex|github|copilot|your name|test)\b|\*\*\*|REDACTED|@example\."
+    r"(?i)\[bot\]|\bbot\b|noreply@"
+    r"|^(?:claude|codex|github|copilot|your name|test)\b|\*\*\*|REDACTED|@example\."
 )
 
 
@@ -38,8 +39,8 @@ def machine_clues() -> list[Clue]:
     clues = [Clue("user", os.environ.get(name, "")) for name in ("USER", "LOGNAME")]
     with suppress(KeyError):
         account = pwd.getpwuid(os.getuid())
-        home = home or account.pw_dir
-        clues += (Clue("user", account.pw_name), Clue("person", account.pw_gecos.partition(",")[0]))
+        home, full_name = home or account.pw_dir, account.pw_gecos.partition(",")[0]
+        clues += (Clue("user", account.pw_name), Clue("person", full_name if " " in full_name else ""))
     clues += (Clue("home", home.rstrip("/")), Clue("host", socket.gethostname()), *_directory_clues(home))
     settings = Path(os.environ.get("XDG_CONFIG_HOME") or Path(home, ".config"))
     for path in (Path(home, ".gitconfig"), settings / "git" / "config"):

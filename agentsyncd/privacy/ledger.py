@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 from urllib.parse import quote_plus, unquote_to_bytes
 
-from ahocorasick_rs import BytesAhoCorasick, MatchKind
+from ahocorasick_rs import BytesAhoCorasick
 
 from agentsyncd.privacy.detect import shapes
 from agentsyncd.privacy.detect.rules import Detector, Finding
@@ -23,6 +23,7 @@ _MOST_PIECES = 50_000
 """Past this many needles, further values are sought only whole, in the text and its views."""
 _MOST_SHARING = 8
 _WINDOW = 1 << 20
+_LONGEST_NEEDLE = 4096
 
 
 class Entry(NamedTuple):
@@ -65,6 +66,7 @@ def _encodings(value: bytes) -> Iterator[bytes]:
     """Hex, and the base64 that the value gives wherever it begins in the encoded text."""
     yield value.hex().encode()
     yield value.hex().upper().encode()
+    yield value.hex(" ").encode()
     yield b64encode(value)
     for shift in range(3):
         encoded = b64encode(b"\0" * shift + value)[(0, 2, 3)[shift] : (shift + len(value)) * 4 // 3]
@@ -98,13 +100,13 @@ class Copies:
                     whole.setdefault(text, _Copy(text, value, detector, False))
                 self._index_parts(value, detector)
         # A long value is found by its parts; an automaton of all its bytes would be large.
-        self._whole = [copy for copy in whole.values() if len(copy.text) <= 4096]
+        self._whole = [copy for copy in whole.values() if len(copy.text) <= _LONGEST_NEEDLE]
         self._piece_list = list(self._pieces.values())
-        self._whole_search = automaton([copy.text for copy in self._whole], MatchKind.LeftmostLongest)
-        self._piece_search = automaton(list(self._pieces), MatchKind.Standard)
+        self._whole_search = automaton([copy.text for copy in self._whole])
+        self._piece_search = automaton(list(self._pieces))
 
     def _index_parts(self, value: bytes, detector: Detector) -> None:
-        if len(value) < 16 or not (detector.high or shapes.is_random(value)):
+        if len(value) < 16 or not (detector.high or detector.id == "seed-phrase" or shapes.is_random(value)):
             return
         copy = _Copy(value, value, detector, False)
         # The header of a JWT is the same in all of them.
@@ -123,7 +125,7 @@ class Copies:
             if not copy.bounded or _is_whole_word(text, start, end):
                 found.append(Finding(start, end, copy.detector, copy.value))
         covered = 0
-        for index, start, end in matches(self._piece_search, text, overlapping=True):
+        for index, start, end in matches(self._piece_search, text):
             if end > covered and (part := self._longest_part(text, start, index)):
                 found.append(part)
                 covered = part.end
@@ -140,7 +142,7 @@ class Copies:
 
 def _is_telling(part: bytes, value: bytes) -> bool:
     """Whether a part gives away some of the secret, and not only its public prefix or its PEM header."""
-    if len(part) == len(value):
+    if len(part) == len(value) or (part.count(b" ") >= 5 and part.islower()):
         return True
     if value.startswith(part) and len(part) < 24:
         part = re.sub(rb"^(?:[A-Za-z0-9]{1,8}[_-])+", b"", part)
@@ -179,22 +181,22 @@ def _is_whole_word(text: bytes, start: int, end: int) -> bool:
     return not (before.isalnum() or after.isalnum()) or text[start - 2 : start] == b"-p"
 
 
-def automaton(needles: list[bytes], kind: MatchKind) -> BytesAhoCorasick | None:
-    return BytesAhoCorasick(needles, kind) if needles else None
+def automaton(needles: list[bytes]) -> BytesAhoCorasick | None:
+    return BytesAhoCorasick(needles) if needles else None
 
 
-def matches(
-    search: BytesAhoCorasick | None, text: bytes, *, overlapping: bool = False
-) -> Iterator[tuple[int, int, int]]:
-    """In windows, so that a text made of matches does not become one huge list."""
+def matches(search: BytesAhoCorasick | None, text: bytes) -> Iterator[tuple[int, int, int]]:
+    """Overlapping matches too: one that the caller rejects must not hide another.
+
+    A long text is searched in windows, so that its matches never make one huge list.
+    """
     if search is None:
         return
     if len(text) <= 2 * _WINDOW:
-        yield from search.find_matches_as_indexes(text, overlapping)
+        yield from search.find_matches_as_indexes(text, overlapping=True)
         return
     for base in range(0, len(text), _WINDOW):
-        for index, start, end in search.find_matches_as_indexes(
-            text[base : base + _WINDOW + 4096], overlapping
-        ):
+        window = text[base : base + _WINDOW + _LONGEST_NEEDLE]
+        for index, start, end in search.find_matches_as_indexes(window, overlapping=True):
             if start < _WINDOW:
                 yield index, base + start, base + end

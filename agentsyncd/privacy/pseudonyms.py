@@ -10,7 +10,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
-from ahocorasick_rs import BytesAhoCorasick, MatchKind
+from ahocorasick_rs import BytesAhoCorasick
 
 from agentsyncd.privacy.detect.rules import Detector, Finding, vocabulary
 from agentsyncd.privacy.identity import Clue, is_ordinary
@@ -24,10 +24,18 @@ _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _ID_HEAD = 5
 _SHORTEST_ID = 7
 # Where a name that is also a word is surely the name. `{}` is the part that is replaced.
+_HOME_PLACES = ("/home/{}", "/users/{}", "\\users\\{}", "\\users\\\\{}", "-home-{}", "-users-{}", "~{}/")
 _USER_PLACES = (
-    "/home/{}", "/users/{}", "\\users\\{}", "\\users\\\\{}", "-home-{}", "-users-{}", "~{}/", "user={}", "logname={}",
-    "username={}", "pytest-of-{}", "/media/{}/", "/mail/{}", "password for {}:",
-)  # fmt: skip
+    "{}@",
+    "user={}",
+    "logname={}",
+    "username={}",
+    "pytest-of-{}",
+    "/media/{}/",
+    "password for {}:",
+    " {}  staff",
+    " {} staff",
+)
 _OWNER_PLACES = (".com/{}/", ".com:{}/", ".org/{}/", ".org:{}/", "/repos/{}/", "ghcr.io/{}/", "--repo {}/")
 _HOST_PLACES = ("@{}:", "@{} ", "hostname={}", "linux {} ", "darwin {} ", "{}.local")
 
@@ -105,7 +113,11 @@ def _everywhere(role: str, text: str, name: str | None = None) -> Iterator[tuple
             or not is_ordinary(needle.decode(errors="replace"))
             or role == "name"
         ):
-            edge = Edge.ANYWHERE if len(needle) >= 8 and not is_ordinary(text) else Edge.WORD
+            edge = (
+                Edge.ANYWHERE
+                if len(needle) >= (5 if role == "name" else 7) and not is_ordinary(text)
+                else Edge.WORD
+            )
             yield needle, Spelling(Detector(role, "identity"), canonical, edge)
 
 
@@ -178,13 +190,9 @@ def _spellings(clue: Clue) -> Spellings:
         return list(_everywhere(role, text))
     if role == "owner":
         return list(_in_places(role, text, _OWNER_PLACES))
-    listing = f" {text} {text} "
-    return [
-        *_in_places(role, text, _USER_PLACES),
-        *_in_places(role, text, ["{}@"]),
-        *_in_places(role, listing.strip(), [" {} "]),
-        *_in_places(role, text, [" {}  staff", " {} staff"]),
-    ]
+    # `root` is everyone's name for the same thing, except as a home folder.
+    places = _HOME_PLACES if text == "root" else (*_HOME_PLACES, *_USER_PLACES)
+    return [*_in_places(role, text, places), *_in_places(role, f"{text} {text}", [" {} "] * (text != "root"))]
 
 
 @lru_cache(maxsize=32)
@@ -194,7 +202,7 @@ def _name_search(clues: tuple[Clue, ...]) -> tuple[BytesAhoCorasick | None, list
     for clue in clues:
         for needle, spelling in _spellings(clue):
             table.setdefault(needle, spelling)
-    return automaton(list(table), MatchKind.LeftmostLongest), list(table.values())
+    return automaton(list(table)), list(table.values())
 
 
 class Names:
@@ -208,7 +216,7 @@ class Names:
             if size >= _SHORTEST_ID and head.isascii():
                 sizes.setdefault(head.encode(), []).append(size)
         self._ids, self._id_sizes = ids, list(sizes.values())
-        self._id_search = automaton(list(sizes), MatchKind.Standard)
+        self._id_search = automaton(list(sizes))
 
     def find(self, text: bytes) -> list[Finding]:
         found = []
@@ -216,7 +224,7 @@ class Names:
             detector, name, edge, lead, trail = self._spellings[index]
             if edge is Edge.ANYWHERE or _has_edges(text, start, end, edge):
                 found.append(Finding(start + lead, end - trail, detector, name))
-        for index, start, _ in matches(self._id_search, text, overlapping=True):
+        for index, start, _ in matches(self._id_search, text):
             for size in self._id_sizes[index]:
                 raw = text[start : start + size]
                 known = raw.decode(errors="replace") in self._ids and not raw.isalpha()

@@ -54,7 +54,11 @@ class Rewriter:
 
     def rewrite(self, sheet: Sheet, notes: Notes, plan: Plan, extra: Iterable[Finding] = ()) -> list[bytes]:
         """A string that needs no change is the sheet's own object."""
-        found = [finding for finding in (*notes.findings, *extra) if finding.value in self.known]
+        found = [
+            finding
+            for finding in (*notes.findings, *extra)
+            if finding.value in self.known or self.wants(finding.detector, finding.value)
+        ]
         if self.copies or self._names or self._patterns:
             found += search_views(sheet.text, notes.views, self._search)
         edits = by_string(sheet, found)
@@ -79,11 +83,12 @@ class Rewriter:
         for pattern in self._patterns:
             for match in pattern.finditer(text):
                 if match[0] and match[0].strip(b"*") and match[0] not in self._allowed:
-                    found.append(Finding(*match.span(), _CUSTOM, match[0]))
+                    found.append(Finding(match.start(), match.end(), _CUSTOM, match[0]))
         return found + self._names.find(text) if self._names else found
 
     def render(self, string: bytes, changes: list[Change]) -> bytes:
-        pieces, at = [], 0
+        pieces: list[bytes] = []
+        at = 0
         for start, end, detector, value in changes:
             pieces += (string[at:start], self._stand_in(detector, value))
             at = end
@@ -92,7 +97,8 @@ class Rewriter:
 
     def _render_within(self, string: bytes, changes: list[Change], room: int) -> bytes:
         """As `render`, but cut after `room` characters. Neither a mask nor a word is cut in two."""
-        pieces, at = [], 0
+        pieces: list[bytes] = []
+        at = 0
         for start, end, detector, value in [*changes, Finding(len(string), len(string), _FILE, b"")]:
             plain = string[at : min(start, at + 4 * max(room, 0) + 4)].decode(errors="ignore")
             if len(plain) > room:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -23,7 +23,7 @@ from agentsyncd.privacy.ledger import Ledger
 from agentsyncd.privacy.patterns import Allowed
 from agentsyncd.privacy.payload import Payload, Sealed, Sighting, Stamp
 from agentsyncd.privacy.rewrite import Rewriter, by_string
-from agentsyncd.privacy.sheet import Sheet, is_scanned
+from agentsyncd.privacy.sheet import Sheet, encoded, is_scanned
 from agentsyncd.privacy.study import Notes, Study
 from agentsyncd.privacy.titles import masked_title, rewrite_labels
 from agentsyncd.privacy.version import rules_version
@@ -124,6 +124,8 @@ class _Pass:
         labels = self._gated(rewrite_labels(study, self.rewriter), study.label_sheet, study.label_notes)
         self._labels.update(zip(study.labels, (label.decode() for label in labels), strict=True))
         self.title = self._labels[study.session.title]
+        session = study.session
+        self._gate_ids((session.id, session.parent_id, session.forked_from_id))
         yield self._head(stamp)
         lead = b"\n"
         for sheet, notes in study.sheets():
@@ -132,6 +134,7 @@ class _Pass:
             # Once a new start is certain, the rest is read only to learn all that the gate has to say.
             if plan.events and not self._learned:
                 events = [self._event(sheet, number, strings) for number in plan.events]
+                self._gate_ids(raw for event in events for raw in _ids_of(event))
                 yield lead + b",\n".join(map(_ENCODER.encode, events))
                 lead = b",\n"
         if self._learned:
@@ -139,12 +142,12 @@ class _Pass:
         yield self._tail()
 
     def _gated(self, strings: list[bytes], source: Sheet, notes: Notes) -> list[bytes]:
-        encoded = any(recipe.decodes() for recipe in notes.views)
+        decodes = any(recipe.decodes() for recipe in notes.views)
         for _ in range(_MOST_ROUNDS):
             sheet = source if strings == source.strings else Sheet(strings, source.events, source.firsts)
             found = [
                 finding
-                for finding in self._gate.find(sheet.text, encoded=encoded)
+                for finding in self._gate.find(sheet.text, encoded=decodes)
                 if self._learn(finding, sheet)
             ]
             if self.rewriter.copies:
@@ -155,6 +158,19 @@ class _Pass:
                 strings[index] = self.rewriter.render(strings[index], changes)
         names = ", ".join(sorted({finding.detector.id for finding in found}))
         raise GateRefused(f"the gate still finds a secret after masking ({names})", hint=_HINT)
+
+    def _gate_ids(self, ids: Iterable[str | None]) -> None:
+        """Ids that are not hashed leave as they are, and a mask would break the links that they make."""
+        if self._anonymous:
+            return
+        text = Sheet(encoded(sorted(set(filter(None, ids))))).text
+        if any(
+            self.rewriter.wants(found.detector, found.value) for found in self._gate.find(text, encoded=False)
+        ):
+            raise GateRefused(
+                "the id of a session, thread or call looks like a secret",
+                hint="Use a profile that anonymizes, or `redaction.allow`.",
+            )
 
     def _learn(self, finding: Finding, sheet: Sheet) -> bool:
         """Record what the gate found, and say whether the profile masks it."""
@@ -227,10 +243,14 @@ class _Pass:
         return b"\n]," + _ENCODER.encode({"privacy": privacy, "metrics": self._metrics})[1:]
 
 
+def _ids_of(event: Event) -> tuple[str | None, ...]:
+    return event.thread, getattr(event, "call_id", None), getattr(event, "parent_call_id", None)
+
+
 def _refill(value: Any, strings: Iterator[bytes]) -> Any:
     """A tool's input with its strings replaced, in the order in which the sheet collected them."""
     if isinstance(value, dict):
-        refilled = {}
+        refilled: dict[str, Any] = {}
         for item in value.values():
             key = next(strings).decode()
             if key in refilled:  # Two spellings of one name.

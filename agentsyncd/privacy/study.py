@@ -99,7 +99,7 @@ class Study:
             self.source.agent_version,
         )
         self.labels = [label for label in dict.fromkeys((*fields, *self._labels)) if label]
-        """The short strings outside the events' text: the title, the directory, the names of tools and models."""
+        """The short strings outside the events' text: title, directory, names of tools and models."""
         self.label_sheet = Sheet(encoded(self.labels))
         self.label_notes = self._examine(self.label_sheet, [])
         self.clues = dict.fromkeys((*log_clues(self._transcript), *self.clues))

@@ -14,7 +14,12 @@ from tests.privacy.sessions import Sealer, assistant, call, result, user
 from tests.privacy.templates import ENCODINGS, expand, plant
 
 CASES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
-MAKERS = {"user": user, "assistant": assistant, "result": result, "call": lambda text: call(json.loads(text, strict=False))}
+MAKERS = {
+    "user": user,
+    "assistant": assistant,
+    "result": result,
+    "call": lambda text: call(json.loads(text, strict=False)),
+}
 LEAK_LENGTH = 12
 
 
@@ -42,17 +47,21 @@ def _fill(step, value, rng):
 def _leaks(value, planted, output):
     """Whether 12 characters in a row are left of the value, or of the text that encodes it."""
     secret = value[value.index(".") :] if value.startswith("eyJ") else value
-    forms = [secret] if secret[-4:] in planted or secret[:4] in planted else [max(planted.split(), key=len), ENCODINGS["b64"](secret)]
+    forms = (
+        [secret]
+        if secret[-4:] in planted or secret[:4] in planted
+        else [max(planted.split(), key=len), ENCODINGS["b64"](secret)]
+    )
     size = min(LEAK_LENGTH, len(secret))
     return any(form[at : at + size] in output for form in forms for at in range(len(form) - size + 1))
 
 
-def score(sealer, seed):
-    """How many cases of each kind there were, and the ones that failed."""
+def score(sealer, seed, every=1):
+    """How many cases of each kind there were, and the ones that failed. `every=4` tries one family in four."""
     rng, totals, failures = random.Random(seed), Counter(), []
     for kind, families in CASES["families"].items():
         for context in CASES["contexts"][kind]:
-            for family in families:
+            for family in families[rng.randrange(every) if every > 1 else 0 :: every]:
                 value = expand(family, rng)
                 steps = [_fill(step, value, rng) for step in _steps(context)]
                 totals["secret"] += 1
@@ -78,7 +87,9 @@ def main(seeds):
             for (kind, context), details in grouped.items():
                 print(" ", kind, context, details, file=sys.stderr)
             failed = Counter(kind for kind, *_ in failures)
-            print(f"seed {seed}:", *(f"{kind} {1 - failed[kind] / n:.1%} of {n}" for kind, n in totals.items()))
+            print(
+                f"seed {seed}:", *(f"{kind} {1 - failed[kind] / n:.1%} of {n}" for kind, n in totals.items())
+            )
 
 
 if __name__ == "__main__":

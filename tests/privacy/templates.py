@@ -21,8 +21,9 @@ ALPHABETS = {
     "base32": string.ascii_uppercase + "234567",
     "digits": string.digits,
 }
-WORDS = """walrus pepper canyon velvet tiger maple harbor copper violin meadow rocket lemon falcon ginger marble otter
-saddle tunnel wagon zebra puzzle oyster napkin kitten jungle helmet garlic fossil dolphin cactus""".split()  # noqa: SIM905
+WORDS = """walrus pepper canyon velvet tiger maple harbor copper violin meadow rocket lemon falcon
+ginger marble otter saddle tunnel wagon zebra puzzle oyster napkin kitten jungle helmet garlic fossil
+dolphin cactus""".split()  # noqa: SIM905
 ENCODINGS = {
     "b64": lambda text: base64.b64encode(text.encode()).decode(),
     "hexed": lambda text: text.encode().hex(),
@@ -53,7 +54,7 @@ MAKERS = {
     "uuid": lambda rng: str(uuid.UUID(int=rng.getrandbits(128), version=4)),
     "password": _password,
     "human": lambda rng: (
-        f"{rng.choice(WORDS).title()}{rng.choice(WORDS).title()}{rng.randint(10, 2030)}{rng.choice(['', '!'])}"
+        "".join(map(str.title, rng.sample(WORDS, 2))) + str(rng.randint(10, 2030)) + rng.choice(["", "!"])
     ),
     "weak": lambda rng: f"{rng.choice(WORDS)}{rng.randint(10, 999)}",
     "phrase": lambda rng: "-".join(rng.sample(WORDS, 4)),

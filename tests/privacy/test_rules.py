@@ -21,9 +21,11 @@ def test_a_rule_finds_its_examples_and_no_more(finder, rule):
     for example in rule.examples:
         text, values = plant(example, random.Random(example))
         findings = found(finder, text, rule.kind)
-        assert {finding.value.decode(errors="replace") for finding in findings if finding.detector == rule.detector} & set(
-            values
-        )
+        assert {
+            finding.value.decode(errors="replace")
+            for finding in findings
+            if finding.detector == rule.detector
+        } & set(values)
         assert set(values) <= {finding.value.decode(errors="replace") for finding in findings}
         if rule.kind == "secret":
             marked = {

@@ -13,10 +13,9 @@ from agentsyncd.privacy.detect.views import decode_base64
 _GUTTER = expand("<<gutter>>").encode()
 # Between two lines of a key: newlines, real or escaped, with quotes, comment signs or line numbers.
 _GAP = rb"""(?:\\{1,8}[nr]|\n%s|[ \t\r"'`,+\\#>*]|//[ ]|&#1[03];|<br/?>){0,60}+""" % _GUTTER
-_KEY_LINE = re.compile(
-    rb"%s(?:(-{4,5} ?END[A-Z0-9 ]{0,40}-{4,5})|(?:Proc-Type|DEK-Info|Version|Comment|Charset): [^\n\\\xff]{0,100}"
-    rb"|((?:[A-Za-z0-9+/=]|\\/)++))" % _GAP
-)
+_KEY_END = rb"-{4,5} ?END[A-Z0-9 ]{0,40}-{4,5}"
+_KEY_HEADER = rb"(?:Proc-Type|DEK-Info|Version|Comment|Charset): [^\n\\\xff]{0,100}"
+_KEY_LINE = re.compile(rb"%s(?:(%s)|%s|((?:[A-Za-z0-9+/=]|\\/)++))" % (_GAP, _KEY_END, _KEY_HEADER))
 _INSIDE_BLOCK = re.compile(rb"(?:[A-Za-z0-9+/]{40}|-----)(?:\r?\n|\\n){1,2}[^\n]{0,20}\Z")
 _PUBLIC_DER = re.compile(rb"MII[A-Za-z0-9+/]{3}(?:CC|AN)|MF[kw]|iVBOR|/9j/|R0lGO|H4sI|UEsD")
 _MOST_IDLE_ROWS = 50
@@ -36,7 +35,8 @@ _LIST_OPENING = re.compile(rb"[|>][-+]?[ \r]*(?=\n)|[\[(]|(?=\r?\n)")
 _LIST_ITEM = re.compile(rb"[ ,\r]*(?:\n%s(?:- +)?)?" % _GUTTER)
 _ITEM_END = re.compile(rb"""["'`]?(?:[,\])]|[ \r]*(?:\n|$))""")
 _CODE = re.compile(
-    rb"(?:[\s,*`\"'\[-]|\d{1,3}(?:[.)] |\t|\xe2\x86\x92)){0,20}+([A-Za-z0-9]{4,6}(?:[- ][A-Za-z0-9]{4,6}){1,5}|[A-Za-z0-9]{8,16})\b"
+    rb"(?:[\s,*`\"'\[-]|\d{1,3}(?:[.)] |\t|\xe2\x86\x92)){0,20}+"
+    rb"([A-Za-z0-9]{4,6}(?:[- ][A-Za-z0-9]{4,6}){1,5}|[A-Za-z0-9]{8,16})\b"
 )
 _SECRET_KIND = re.compile(rb'kind"?: "?Secret\b')
 _ENTRY = re.compile(rb"""\r?\n(%s)"?[\w.-]{1,100}"?: ["']?([^\s"']+)["']?,?""" % _GUTTER)
@@ -229,6 +229,12 @@ def seed_phrase(text: bytes, match: Match) -> Iterable[Span]:
         while (
             len(words) < 33 and (word := _SEED_WORD.match(text, at)) and word[1] not in vocabulary("grammar")
         ):
+            if (
+                len(words) in (12, 15, 18, 21, 24)
+                and b"\n" in word[0]
+                and b"\n" not in text[first.start() : at]
+            ):
+                break
             words.append(word[1])
             at = word.end()
         if len(words) >= 12:

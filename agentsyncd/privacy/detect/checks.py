@@ -203,7 +203,7 @@ def _arguments(text: bytes, match: Match) -> Iterator[Span]:
                 or values.is_long_token(value)
                 or values.stands_out(value)
                 or (
-                    (position and signs_in or match[0].startswith(b"bcrypt"))
+                    ((position and signs_in) or match[0].startswith(b"bcrypt"))
                     and prose.is_given(literal._replace(literal=False))
                 )
             ):

@@ -48,11 +48,12 @@ class HyperscanEngine:
 
         self._hyperscan = hyperscan
         self._local = threading.local()
-        name = hashlib.sha256(repr((hyperscan.__version__, platform.machine(), triggers)).encode())
+        name = hashlib.sha256(repr((platform.machine(), triggers)).encode())
         path = cache_folder / f"triggers-{name.hexdigest()[:24]}.hs"
         self._database = self._load(path) or self._compile(triggers, path)
 
     def _load(self, path: Path) -> Any:
+        """None if the file is missing, damaged, or from another release of Hyperscan."""
         with suppress(OSError, self._hyperscan.error):
             stored = path.read_bytes()
             if hashlib.sha256(stored[32:]).digest() == stored[:32]:

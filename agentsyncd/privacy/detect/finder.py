@@ -16,6 +16,7 @@ from agentsyncd.privacy.detect.views import Recipe, View, pairs
 
 _DEEPEST_VIEW = 3
 _REACH = 2000
+SECRETS: frozenset[Kind] = frozenset(("secret",))
 EVERYTHING: frozenset[Kind] = frozenset(("secret", "pii", "identity"))
 
 
@@ -50,12 +51,17 @@ class Finder:
                     inner = [finding for finding in inner if _is_one_token(text, finding, sure)]
                 found += inner
                 recipes.append(Recipe(decoder, array("q", regions), inner_recipes))
-        found += filter(None, (runs.judge_run(text, start, end) for start, end in random))
+        taken = {
+            finding[:2]
+            for finding in found
+            if finding.detector.kind == "secret" and finding.value == text[finding.start : finding.end]
+        }
+        found += filter(None, (runs.judge_run(text, *run) for run in random if run not in taken))
         return found, recipes
 
     def find_plainly(self, text: bytes) -> list[Finding]:
         """The secrets that the rules find in the text as it stands."""
-        return confirm(self._rules, text, self._engine.lines(text), ("secret",))
+        return confirm(self._rules, text, self._engine.lines(text), SECRETS)
 
     def _regions(
         self, text: bytes, lines: Lines, random: list[Span], found: list[Finding]

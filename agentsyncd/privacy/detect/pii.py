@@ -19,7 +19,8 @@ _CARD_ISSUER = re.compile(
     r"4\d{12}(?:\d{3}){1,2}|(?:5[1-5]|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}|(?:35|6[0245])\d{14,17}"
 )
 _NOT_A_CARD_BEFORE = re.compile(
-    rb"(?:[a-z]Id|(?i:(?:\b|_)(?:id|time\w*|at|ts|ns|seed|nonce|size|bytes|inode|order|imei|tracking)))[ :=#\"']{0,4}\Z"
+    rb"(?:[a-z]Id|(?i:(?:\b|_)(?:id|time\w*|at|ts|ns|seed|nonce|size|bytes|inode|order|imei|tracking)))"
+    rb"[ :=#\"']{0,4}\Z"
 )
 _REGIONS = ("US", "GB", "DE", "FR", "IN", "BR", "ES", "IT", "NL", "AU", "JP", "CN")
 _NATIONAL_IDS = (
@@ -126,7 +127,7 @@ def phone(text: bytes, match: Match) -> Iterable[Span]:
 def labelled_phone(text: bytes, match: Match) -> Iterable[Span]:
     if re.match(rb"\d{4}-\d\d-\d\d|\d+\.\d+\.\d+\.\d+$", match[1]) or len(set(match[1])) < 4:
         return ()
-    return _phone_span(text, *match.span(1), _REGIONS, lenient=True)
+    return _phone_span(text, match.start(1), match.end(1), _REGIONS, lenient=True)
 
 
 def ip_address(text: bytes, match: Match) -> Iterable[Span]:

@@ -1,4 +1,4 @@
-"""Runs of random text that no rule names: secrets if the words nearby say so, or if they could be little else."""
+"""Random text that no rule names: a secret if the words nearby say so, or if it could be little else."""
 
 from __future__ import annotations
 

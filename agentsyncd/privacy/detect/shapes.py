@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from functools import cache, lru_cache
+from itertools import pairwise
 
 from agentsyncd.privacy.detect.rules import DATA, vocabulary
 
@@ -42,9 +43,7 @@ def dictionary() -> frozenset[bytes]:
 @cache
 def _common_pairs() -> frozenset[tuple[int, int]]:
     joined = b" ".join(dictionary())
-    return frozenset(
-        pair for pair, count in Counter(zip(joined, joined[1:], strict=False)).items() if count >= 10
-    )
+    return frozenset(pair for pair, count in Counter(pairwise(joined)).items() if count >= 10)
 
 
 def words_of(value: bytes) -> list[bytes]:
@@ -59,7 +58,7 @@ def _is_wordlike(word: bytes) -> bool:
     if len(word) < 4:
         return False
     pairs = _common_pairs()
-    return sum(pair not in pairs for pair in zip(word, word[1:], strict=False)) <= len(word) // 9
+    return sum(pair not in pairs for pair in pairwise(word)) <= len(word) // 9
 
 
 def wordiness(value: bytes) -> float:

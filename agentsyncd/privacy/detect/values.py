@@ -13,7 +13,8 @@ GLANCE = 300
 """A value is judged by this many bytes, so that the work for each is bounded."""
 
 _OPENING = re.compile(
-    rb"""(?:(?:new[ ])?[\w.:\[\]]{0,30}(?:Secret\w{0,9}|String|byte|from|Some|[Vv]alue|\bof)\(|[bru@N$]|<!\[CDATA\[)?
+    rb"""(?:(?:new[ ])?[\w.:\[\]]{0,30}(?:Secret\w{0,9}|String|byte|from|Some|[Vv]alue|\bof)\(
+    |[bru@N$]|<!\[CDATA\[)?
     (\\{0,7}(?:"{3}|'{3}|["'`])|\xe2\x80[\x9c\x98]|&quot;)""",
     re.VERBOSE,
 )

@@ -23,19 +23,22 @@ ESCAPE_TRIGGER = (
 )
 _ESCAPE = re.compile(
     rb"""((?:\x1b|\\u001[bB]|\\x1[bB]|\\033|\\e|\^\[)(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)
-    |\\(?:[nrt"'/\\]|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2})|%[0-9a-fA-F]{2}|&(?:\#\d{1,6}|\#x[0-9a-fA-F]{1,5}|amp|quot|lt|gt|apos);
+    |\\(?:[nrt"'/\\]|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2})|%[0-9a-fA-F]{2}
+    |&(?:\#\d{1,6}|\#x[0-9a-fA-F]{1,5}|amp|quot|lt|gt|apos);
     |\x00|\x08|\xe2\x80[\x8b-\x8d]|\xe2\x81\xa0|\xef\xbb\xbf|\xc2\xad)""",
     re.VERBOSE,
 )
 _GUTTER = expand("<<gutter>>").encode()
 _BREAK = re.compile(
-    rb"""((?:["'][ ]?[+.]?)?[ ]{0,3}(?:\\|\xe2\x94\x82)?\r?\n%s(?:(?:\xe2\x94\x82|\#|//)[ ]+)?(?:[+.][ ])?["']?|["'][ ]?[+.]?[ ]?["'])"""
-    % _GUTTER
+    rb"""((?:["'][ ]?[+.]?)?[ ]{0,3}(?:\\|\xe2\x94\x82)?\r?\n%s"""
+    rb"""(?:(?:\xe2\x94\x82|\#|//)[ ]+)?(?:[+.][ ])?["']?|["'][ ]?[+.]?[ ]?["'])""" % _GUTTER
 )
 _BREAK_BEFORE = re.compile(rb"(?<=[\w+/=.-])" + _BREAK.pattern + rb"\Z")
 _NAME = re.compile(rb"[A-Z]?[a-z_./-]+|[A-Z_]+")
 _HEX_END = re.compile(rb"(?:[0-9a-fA-F]{7}|(?:[^A-Za-z0-9]|^[A-Za-z]{2,4})[0-9a-fA-F]{0,6})\Z")
 _LAST_WORD = re.compile(rb"(?m)(?<![\w+/.-])[\w+/.-]++(?=[\"'\\ +\r]{0,6}$)")
+_LONGEST_WRAPPED = 2400
+"""A longer run is a block of data, and is decoded as one."""
 _PIECE = re.compile(rb"[\w+/.-]+=*")
 
 _SPACED_HEX = re.compile(rb"[ :,]|0x|\\x")
@@ -137,8 +140,10 @@ def last_words(text: bytes, lines: Sequence[int]) -> list[Span]:
 def broken_regions(text: bytes, runs: Sequence[Span]) -> list[int]:
     """The stretches in which a token may be wrapped over lines or joined from several literals."""
     regions: list[int] = []
+    done = 0
     for start, end in runs:
-        if regions and end <= regions[-1]:
+        if end <= done or end - start > _LONGEST_WRAPPED:
+            done = max(done, end)
             continue
         stop = end
         while (gap := _BREAK.match(text, stop)) and (piece := _PIECE.match(text, gap.end())):
@@ -154,6 +159,7 @@ def broken_regions(text: bytes, runs: Sequence[Span]) -> list[int]:
             first = earlier.start() if earlier else start
             floor = max(regions[-1] if regions else 0, first - 200)
             regions += (max(floor, text.rfind(b"\n", floor, first) + 1), stop)
+            done = stop
     return regions
 
 

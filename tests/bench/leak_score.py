@@ -1,0 +1,55 @@
+"""Scores the installed CLI on leakbench: `python -m tests.bench.leak_score [SEED…]`."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+LEAKBENCH = str(Path(__file__).with_name("leakbench.py"))
+CONFIG = """
+[destinations.archive]
+enabled = false
+
+[destinations.out]
+url = "{out}"
+profile = "everything"
+approve = "auto"
+backfill = true
+
+[profiles.everything]
+extends = "research"
+content = {{ file_contents = true, tool_output = "full", reasoning = true }}
+"""
+
+
+def _leakbench(*arguments):
+    return json.loads(subprocess.check_output([sys.executable, LEAKBENCH, *map(str, arguments)]))
+
+
+def score(folder, seed, cache):
+    """Percentages, from a `sync` in a new home under `folder`."""
+    home, out = folder / "home", folder / "out"
+    persona = _leakbench("make", home, "--seed", seed)["persona"]
+    state = home / ".agentsync"
+    state.mkdir(mode=0o700)
+    (state / "cache").symlink_to(cache)
+    (state / "config.toml").write_text(CONFIG.format(out=out))
+    environment = {"HOME": str(home), "USER": persona["user"], "LANG": "C.UTF-8"}
+    subprocess.run(
+        [sys.executable, "-m", "agentsyncd", "sync"], env=environment, check=True, capture_output=True
+    )
+    report = _leakbench("score", home / "truth.json", out)
+    shares = {name: report[name]["recall"] for name in ("secret", "pii", "identity")}
+    shares |= {kind: report["secret_by_kind"][kind]["recall"] for kind in ("token", "password")}
+    return {
+        name: round(100 * share, 1)
+        for name, share in {**shares, "benign": report["benign"]["survival"]}.items()
+    }
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as cache:
+        for seed in sys.argv[1:] or range(1, 6):
+            with tempfile.TemporaryDirectory() as folder:
+                print(f"seed {seed}:", score(Path(folder), seed, cache), flush=True)
