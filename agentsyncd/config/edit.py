@@ -13,7 +13,7 @@ from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
-from tomlkit.items import InlineTable
+from tomlkit.items import InlineTable, Table
 
 from agentsyncd.config.text import decode, parse_toml, read_bytes
 from agentsyncd.config.urls import normalize_url
@@ -91,11 +91,17 @@ def _edited_in_place(text: str, name: str, changes: Changes) -> str:
     tables = document["destinations"]
     if name not in tables:
         tables[name] = tomlkit.inline_table() if isinstance(tables, InlineTable) else tomlkit.table()
+    table = tables[name]
+    # tomlkit counts the comments above the next table as this one's end, and would add keys beneath them.
+    body = table.value.body if isinstance(table, Table) else []
+    end = max((index + 1 for index, (key, _) in enumerate(body) if key), default=0)
+    trailing, body[end:] = body[end:], []
     for key, value in changes.items():
         if value is not None:
-            tables[name][key] = value
-        elif key in tables[name]:
-            del tables[name][key]
+            table[key] = value
+        elif key in table:
+            del table[key]
+    body += trailing
     return tomlkit.dumps(document)
 
 

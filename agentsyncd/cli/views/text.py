@@ -30,7 +30,7 @@ _STYLES: dict[Kind, dict[str, Any]] = {
 
 def page(pieces: Iterable[str]) -> None:
     """Through the user's pager on a terminal; else straight out."""
-    os.environ.setdefault("LESS", "FRX")
+    os.environ.setdefault("LESS", "-FRX")
     click.echo_via_pager(pieces)
 
 
