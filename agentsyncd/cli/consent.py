@@ -5,8 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator
 
-from agentsyncd.cli.tables import wrap
-from agentsyncd.cli.terminal import inert, paint
+from agentsyncd.cli.terminal import inert, paint, wrap
 from agentsyncd.config.model import Config, DestinationConfig
 from agentsyncd.config.profiles import Profile
 
@@ -35,7 +34,8 @@ def terms(destination: DestinationConfig, config: Config, first_seen: float) -> 
         + (" Your rules come first." if rules else ""),
     }
     return "\n".join(
-        paint(f"  {label:10}", bold=True) + wrap(inert(text), " " * 12)[12:] for label, text in lines.items()
+        paint(f"  {label:10}", bold=True) + wrap(inert(text), " " * 12, err=True)[12:]
+        for label, text in lines.items()
     )
 
 

@@ -22,6 +22,7 @@ Action = Callable[[Store, Entry], bool]
 _WAYS_OUT = {
     State.ACTIVE: "Wait until it has finished, or send it now with `agentsyncd submit`.",
     State.QUEUED: "Run `agentsyncd sync` first.",
+    State.HELD: "`agentsyncd review` or `agentsyncd approve` lets it be sent.",
     State.SENT: "`agentsyncd withdraw` deletes it from there.",
     State.FAILED: "`agentsyncd retry` tries it again.",
     State.REJECTED: "`agentsyncd retry` prepares it again.",

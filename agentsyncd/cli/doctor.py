@@ -12,8 +12,7 @@ import msgspec
 
 from agentsyncd.cli.checkup import Check, local, remote
 from agentsyncd.cli.common import json_option
-from agentsyncd.cli.tables import wrap
-from agentsyncd.cli.terminal import inert, paint, plural, print_json
+from agentsyncd.cli.terminal import inert, paint, plural, print_json, wrap
 from agentsyncd.config.home import Home
 from agentsyncd.config.model import Config
 from agentsyncd.daemon.report import gather_status

@@ -14,7 +14,7 @@ import click
 from agentsyncd.cli.common import App, open_app
 from agentsyncd.cli.completing import destination_names, profile_names
 from agentsyncd.cli.consent import terms
-from agentsyncd.cli.messages import tell, warn
+from agentsyncd.cli.terminal import say, warn
 from agentsyncd.config.credentials import key_for, store_key, stored_keys
 from agentsyncd.config.model import Approve, DestinationConfig
 from agentsyncd.config.urls import normalize_endpoint
@@ -71,13 +71,13 @@ def login_command(
         store_key(app.home, former, None)
     first_seen = app.store.destinations.register(config.destinations.values(), time.time())[name].first_seen
 
-    tell(f"Logged in to {url}, as the destination {name}" + (f" ({verdict})." if verdict else "."))
+    say(f"Logged in to {url}, as the destination {name}" + (f" ({verdict})." if verdict else "."))
     click.echo(f"\n{terms(destination, config, first_seen)}\n", err=True)
-    tell(f"Change any of this under [destinations.{name}] in {app.home.config}.")
+    say(f"Change any of this under [destinations.{name}] in {app.home.config}.")
     if key_for(app.home, config, destination) != key:
         warn("AGENTSYNC_KEY is set, and this shell's commands use it instead", "Unset it.")
     if not running_pid(app.home):
-        tell("The daemon is not running. Start it with `agentsyncd service install`.")
+        say("The daemon is not running. Start it with `agentsyncd service install`.")
 
 
 def server_url(endpoint: str) -> str:
@@ -177,10 +177,10 @@ def logout_command(name: str | None) -> None:
     app.store.destinations.register(config.destinations.values(), time.time())
     for url in keys.keys() & set(urls):
         store_key(app.home, url, None)
-        tell(f"Forgot the key for {url}.")
+        say(f"Forgot the key for {url}.")
     for each in stopped:
-        tell(f"Nothing more is sent to {each}: it now has `enabled = false`. `agentsyncd login` undoes that.")
+        say(f"Nothing more is sent to {each}: it now has `enabled = false`. `agentsyncd login` undoes that.")
     if not stopped and not keys.keys() & set(urls):
-        tell("Nothing to do: no key is stored" + (f" for {name}." if name else "."))
+        say("Nothing to do: no key is stored" + (f" for {name}." if name else "."))
     if os.environ.get("AGENTSYNC_KEY"):
         warn("AGENTSYNC_KEY is still set in this shell", "Unset it.")

@@ -12,9 +12,8 @@ from contextlib import ExitStack
 import click
 
 from agentsyncd.cli.common import App, open_app, to_option
-from agentsyncd.cli.messages import tell, warn
 from agentsyncd.cli.show import about
-from agentsyncd.cli.terminal import is_interactive, paint, plural
+from agentsyncd.cli.terminal import is_interactive, paint, plural, say, warn
 from agentsyncd.cli.views import text
 from agentsyncd.cli.views.passages import Conversation
 from agentsyncd.daemon.instance import running_pid
@@ -36,7 +35,7 @@ def review_command(to: str | None) -> None:
     app = open_app()
     held = [entry for entry in app.entries(to=to) if entry.state is State.HELD]
     if not held:
-        tell("Nothing is held for review.")
+        say("Nothing is held for review.")
         return
     if not is_interactive():
         raise UsageError(
@@ -118,8 +117,8 @@ def _decide(app: App, entry: Entry, key: str, sha256: str | None) -> str | None:
 def _summarize(app: App, outcomes: Counter[str], to: str | None) -> None:
     left = sum(entry.state is State.HELD for entry in app.entries(to=to))
     click.echo()
-    tell(f"{outcomes['approved']:,} approved, {outcomes['rejected']:,} rejected, {left:,} still held.")
+    say(f"{outcomes['approved']:,} approved, {outcomes['rejected']:,} rejected, {left:,} still held.")
     if outcomes["approved"] and app.home.paused.exists():
-        tell("Sending is paused. Run `agentsyncd resume`.")
+        say("Sending is paused. Run `agentsyncd resume`.")
     elif outcomes["approved"] and not running_pid(app.home):
-        tell("The daemon is not running. Run `agentsyncd sync` to send.")
+        say("The daemon is not running. Run `agentsyncd sync` to send.")

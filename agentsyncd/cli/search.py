@@ -10,9 +10,8 @@ from collections.abc import Iterable, Iterator
 import click
 
 from agentsyncd.cli.common import App, json_option, open_app, to_option
-from agentsyncd.cli.messages import tell, warn
 from agentsyncd.cli.tables import print_table
-from agentsyncd.cli.terminal import one_line, paint, plural, print_json
+from agentsyncd.cli.terminal import one_line, paint, plural, print_json, say, warn
 from agentsyncd.cli.views.hits import Hit, Search
 from agentsyncd.cli.views.passages import Conversation, local_time
 from agentsyncd.cli.views.text import screen_width
@@ -49,7 +48,7 @@ def grep_command(pattern: str, ignore_case: bool, fixed: bool, to: str | None, a
     for error in lost[:NAMED]:
         warn(f"Not searched: {error.message}", error.hint)
     if len(lost) > NAMED:
-        tell(f"{len(lost) - NAMED:,} more could not be read either.")
+        say(f"{len(lost) - NAMED:,} more could not be read either.")
     _note_unread(app)
     sys.exit(int(not count))
 
@@ -117,9 +116,9 @@ def _note_unread(app: App) -> None:
     """So that finding nothing is not taken to mean that there is nothing."""
     tallies = app.store.overview.tallies()
     if not tallies:
-        tell("No session has been read yet. Run `agentsyncd sync`.")
+        say("No session has been read yet. Run `agentsyncd sync`.")
     elif any(tally.state is State.QUEUED for tally in tallies):
-        tell("Some sessions wait to be read. `agentsyncd sync` reads them now.")
+        say("Some sessions wait to be read. `agentsyncd sync` reads them now.")
 
 
 @click.command("secrets")
@@ -147,12 +146,12 @@ def secrets_command(as_json: bool) -> None:
         ]
         print_table(("KIND", "VALUES", "FIRST SEEN", "SESSION", "TITLE"), rows)
         sessions = plural(len({each.entry.session for each in found}), "session")
-        tell(
+        say(
             f"\nThe agents' own logs of {sessions} hold these in the clear, so rotate them. "
             "`agentsyncd show ID` gives the context; `redaction.allow` clears a false alarm."
         )
     else:
-        tell("No credentials were found.")
+        say("No credentials were found.")
     _note_unread(app)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import click
 
-from agentsyncd.cli.messages import tell, warn
+from agentsyncd.cli.terminal import say, warn
 from agentsyncd.config.credentials import key_for, stored_keys
 from agentsyncd.config.home import Home
 from agentsyncd.config.model import Config
@@ -36,15 +36,15 @@ def install() -> None:
     unreachable = list(keys_left_behind(home, config))
     manager = _free_manager(home)
     manager.install(job)
-    tell(f"agentsyncd is running as a {manager.name} service, from {manager.path}.")
+    say(f"agentsyncd is running as a {manager.name} service, from {manager.path}.")
     if job.environment:
-        tell(f"It has this shell's {', '.join(job.environment)}.")
-    tell(manager.when_it_runs())
+        say(f"It has this shell's {', '.join(job.environment)}.")
+    say(manager.when_it_runs())
     for problem in unreachable:
         warn(problem.message, problem.hint)
     if "/.cache/" in job.command[0]:
         warn(f"{job.command[0]} is in a cache, and may vanish", "Install it with `uv tool install` or pipx.")
-    tell("See how it is doing with `agentsyncd status`.")
+    say("See how it is doing with `agentsyncd status`.")
 
 
 def keys_left_behind(home: Home, config: Config) -> Iterator[Problem]:
@@ -82,7 +82,7 @@ def uninstall() -> None:
     if was_installed:
         manager.uninstall()
     done = "The service is stopped and removed." if was_installed else "The service is not installed."
-    tell(f"{done} Your config, keys and archive stay in {Home.from_environment().path}.")
+    say(f"{done} Your config, keys and archive stay in {Home.from_environment().path}.")
 
 
 @service_command.command()
@@ -91,7 +91,7 @@ def restart() -> None:
     home = Home.from_environment()
     read_configuration(home)  # A running daemon has its last good config; a new one would have none.
     _free_manager(home).restart()
-    tell("The service has restarted.")
+    say("The service has restarted.")
 
 
 @service_command.command()

@@ -11,8 +11,8 @@ from datetime import datetime
 import click
 import msgspec
 
-from agentsyncd.cli.tables import STATE_COLOURS, ago, wrap
-from agentsyncd.cli.terminal import inert, paint, plural, print_json
+from agentsyncd.cli.tables import STATE_COLOURS, ago
+from agentsyncd.cli.terminal import inert, paint, plural, print_json, wrap
 from agentsyncd.config.home import Home
 from agentsyncd.daemon.report import Status, gather_status
 

@@ -11,9 +11,9 @@ import click
 from agentsyncd.cli.common import App, open_app, prefer
 from agentsyncd.cli.completing import destination_names, profile_names, session_ids
 from agentsyncd.cli.login import server_url
-from agentsyncd.cli.messages import size_in_words, tell, warn
 from agentsyncd.cli.picker import choose_session
-from agentsyncd.cli.terminal import is_interactive, say
+from agentsyncd.cli.tables import size_in_words
+from agentsyncd.cli.terminal import is_interactive, say, warn
 from agentsyncd.cli.views import text
 from agentsyncd.cli.views.passages import Conversation
 from agentsyncd.config.model import ARCHIVE
@@ -44,7 +44,7 @@ def submit_command(
 ) -> None:
     """Pick one session, preview it and send it now.
 
-    It need not have finished, and may be older than the destination. An opt-out, a skip rule and the gate
+    It need not have finished, and may be older than the destination. Skip rules, the gate and an opt-out
     still stop it.
     """
     if given is not None and latest:
@@ -63,7 +63,7 @@ def submit_command(
     if not dry_run:
         require_unpaused(app.home)
     if not (found := _session(app, given, latest=latest)):
-        tell("Nothing was sent.")
+        say("Nothing was sent.")
         return
     with ExitStack() as stack:
         store = stack.enter_context(rehearsal(app.store)) if dry_run else app.store
@@ -71,14 +71,14 @@ def submit_command(
         try:
             submission = stack.enter_context(prepare_submission(ctx, target, found, profile, again=dry_run))
         except AlreadySent as already:
-            tell(f"Nothing to do: {already.message}.")
+            say(f"Nothing to do: {already.message}.")
             return
         if dry_run:
             _rehearse(submission)
         elif _is_confirmed(submission, ask=not yes):
             _send(submission)
         else:
-            tell("Nothing was sent.")
+            say("Nothing was sent.")
 
 
 def _recipient(app: App, to: str | None, endpoint: str | None, *, dry_run: bool) -> Recipient:
@@ -131,7 +131,7 @@ def _rehearse(submission: Submission) -> None:
             sys.stdout.buffer.flush()
             click.echo(text.heading(Conversation(file), _about(submission)), err=True)
     _warn(submission)
-    tell("This was a dry run: nothing was sent or queued.")
+    say("This was a dry run: nothing was sent or queued.")
 
 
 def _is_confirmed(submission: Submission, *, ask: bool) -> bool:
@@ -165,7 +165,7 @@ def _send(submission: Submission) -> None:
             f"{session.session_id} was not delivered: {error.message}",
             hint=" ".join(filter(None, [error.hint, after if waits else None])),
         ) from None
-    tell(
+    say(
         f"Sent {session.session_id} to {target.config.name}: revision {row.revision}, under {row.profile}, "
         f"as transcript {row.stamp.transcript_id}."
     )

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import re
 import shutil
 import sys
-import textwrap
 from collections.abc import Mapping, Sequence
 
 import click
 
-from agentsyncd.cli.terminal import one_line, paint
+from agentsyncd.cli.terminal import one_line, paint, wrap
 
 GAP = "  "
 STATE_COLOURS = {"held": "yellow", "failed": "red", "sent": "green", "approved": "cyan"}
@@ -45,22 +43,6 @@ def print_table(
             click.echo(paint(wrap(note, " " * (widths[0] + len(GAP))), dim=True))
 
 
-def wrap(text: str, indent: str, first: str | None = None) -> str:
-    """Fit a message to the terminal. Paths, and commands in backticks, stay whole for copying."""
-    width = min(shutil.get_terminal_size().columns, 100) if sys.stdout.isatty() else sys.maxsize
-    lines: list[str] = []
-    for paragraph in re.sub(r"`[^`\n]*`", lambda match: match[0].replace(" ", "\0"), text).split("\n"):
-        lines += textwrap.wrap(
-            paragraph,
-            width,
-            initial_indent=indent if lines or first is None else first,
-            subsequent_indent=indent,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-    return "\n".join(lines).replace("\0", " ")
-
-
 def span(seconds: float) -> str:
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
         if seconds >= size:
@@ -70,3 +52,10 @@ def span(seconds: float) -> str:
 
 def ago(then: float, now: float) -> str:
     return f"{span(now - then)} ago"
+
+
+def size_in_words(size: int) -> str:
+    for unit, factor in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= factor:
+            return f"{size / factor:,.1f} {unit}"
+    return f"{size} bytes"

@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import os
 import re
+import shutil
 import sys
+import textwrap
 from typing import Any
 
 import click
@@ -30,15 +32,41 @@ def paint(text: str, **style: Any) -> str:
     )
 
 
+def wrap(text: str, indent: str, first: str | None = None, *, err: bool = False) -> str:
+    """Fit a message to the terminal. Paths, and commands in backticks, stay whole for copying."""
+    is_terminal = (sys.stderr if err else sys.stdout).isatty()
+    width = min(shutil.get_terminal_size().columns, 100) if is_terminal else sys.maxsize
+    lines: list[str] = []
+    for paragraph in re.sub(r"`[^`\n]*`", lambda match: match[0].replace(" ", "\0"), text).split("\n"):
+        lines += textwrap.wrap(
+            paragraph,
+            width,
+            initial_indent=indent if lines or first is None else first,
+            subsequent_indent=indent + "    " * paragraph.startswith(" "),
+            break_long_words=False,
+            break_on_hyphens=False,
+        ) or [""]
+    return "\n".join(lines).replace("\0", " ")
+
+
 def say(message: str) -> None:
     """A message for the person, not data."""
-    click.echo(inert(message), err=True)
+    click.echo(wrap(inert(message), "", err=True), err=True)
 
 
 def complain(message: str, hint: str | None = None) -> None:
-    click.echo(f"{paint('Error:', fg='red', bold=True)} {inert(message)}", err=True)
+    _say_labelled("Error:", "red", message)
     if hint:
         say(hint)
+
+
+def warn(message: str, hint: str | None = None) -> None:
+    _say_labelled("Warning:", "yellow", f"{message.rstrip('.')}. {hint or ''}")
+
+
+def _say_labelled(label: str, colour: str, message: str) -> None:
+    text = wrap(f"{label} {inert(message)}", "", err=True)
+    click.echo(paint(label, fg=colour, bold=True) + text.removeprefix(label), err=True)
 
 
 def print_json(value: Any) -> None:

@@ -20,7 +20,10 @@ from agentsyncd.sync.withdraw import withdraw
 @click.argument("ids", metavar="ID...", nargs=-1, required=True, shell_complete=session_ids)
 @click.option("--to", metavar="NAME", help="Only this destination. Without it, all but the archive.")
 def withdraw_command(ids: tuple[str, ...], to: str | None) -> None:
-    """Delete sessions from a destination, and never send them there again."""
+    """Delete sessions from a destination, for good.
+
+    They are never sent there again.
+    """
     app = open_app()
     succeeded = True
     for session in [app.store.sessions.get(app.session_of(given)) for given in ids]:

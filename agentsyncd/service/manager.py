@@ -21,7 +21,7 @@ SEE_LOGS = "`agentsyncd service logs` says why; `agentsyncd run` tries it in the
 class NoManager(AgentSyncError):
     def __init__(self, why: str) -> None:
         super().__init__(
-            f"There is no service manager to use: {why}",
+            f"There is no service manager to use ({why})",
             hint="Run `agentsyncd run` under tmux or your own supervisor, or `agentsyncd sync` from cron.",
         )
 

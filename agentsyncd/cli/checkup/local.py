@@ -12,7 +12,7 @@ from pathlib import Path
 from agentsyncd.adapters import Adapter, AdapterContext
 from agentsyncd.adapters.registry import context_for, installed, is_enabled
 from agentsyncd.cli.checkup import Check
-from agentsyncd.cli.messages import size_in_words
+from agentsyncd.cli.tables import size_in_words
 from agentsyncd.cli.terminal import plural
 from agentsyncd.config.home import Home
 from agentsyncd.config.model import Config
