@@ -88,7 +88,7 @@ def chunks(file: BinaryIO) -> Iterator[bytes]:
     try:
         while chunk := file.read(CHUNK):
             yield chunk
-    except error:
+    except error:  # type: ignore[misc]  # Its stub calls the class an instance.
         raise zlib.error("damaged gzip data") from None
 
 

@@ -57,7 +57,7 @@ def _leaks(value, planted, output):
 
 
 def score(sealer, seed, every=1):
-    """How many cases of each kind there were, and the ones that failed. `every=4` tries one family in four."""
+    """The number of cases of each kind, and those that failed. `every=4` tries one family in four."""
     rng, totals, failures = random.Random(seed), Counter(), []
     for kind, families in CASES["families"].items():
         for context in CASES["contexts"][kind]:

@@ -39,7 +39,7 @@ class Finder:
         """The findings, in the order of the rules, and the views in which they were also sought."""
         lines = self._engine.lines(text)
         found = confirm(self._rules, text, lines, kinds)
-        random = runs.random_runs(text)
+        random = views.outside_colours(text, runs.random_runs(text))
         recipes = []
         sure = sorted(finding.start for finding in found if finding.detector.high)
         for decoder, regions in self._regions(text, lines, random, found) if depth < _DEEPEST_VIEW else ():
@@ -74,7 +74,7 @@ class Finder:
         return [
             (views.unescape, lines.get(self._escapes, [])),
             (views.decode, views.encoded_regions(text, random, lines.get(self._hex_bytes, []))),
-            (views.rejoin, views.broken_regions(text, sorted(random + stubs))),
+            (views.rejoin, views.broken_regions(text, sorted(random + views.outside_colours(text, stubs)))),
         ]
 
 

@@ -39,6 +39,7 @@ _HEX_END = re.compile(rb"(?:[0-9a-fA-F]{7}|(?:[^A-Za-z0-9]|^[A-Za-z]{2,4})[0-9a-
 _LAST_WORD = re.compile(rb"(?m)(?<![\w+/.-])[\w+/.-]++(?=[\"'\\ +\r]{0,6}$)")
 _LONGEST_WRAPPED = 2400
 """A longer run is a block of data, and is decoded as one."""
+_OPEN_COLOUR = re.compile(rb"\x1b\[[0-9;?]*\Z")
 _PIECE = re.compile(rb"[\w+/.-]+=*")
 
 _SPACED_HEX = re.compile(rb"[ :,]|0x|\\x")
@@ -129,8 +130,17 @@ def _continues(text: bytes, left: bytes, right: re.Match[bytes]) -> bool:
     if _NAME.fullmatch(piece) and (len(piece) > 4 or piece.lower() in shapes.dictionary()):
         # Letters of one case go on a token only if that has no letters of the other.
         same_case = not shapes.is_mixed(left + piece) and not shapes.HEX.fullmatch(left[-12:])
-        return same_case and shapes.wordiness(piece) == 0
-    return shapes.wordiness(piece) < 0.7 and not shapes.UUID.match(piece)
+        return same_case and len(left) >= 12 and shapes.wordiness(piece) == 0
+    words = [word for word in shapes.words_of(piece) if len(word) > 3 and word in shapes.dictionary()]
+    wordy = words and (piece.lower().startswith(words[0]) or sum(map(len, words)) * 2 > len(piece))
+    return not wordy and not shapes.UUID.match(piece)
+
+
+def outside_colours(text: bytes, spans: list[Span]) -> list[Span]:
+    """Less those that begin inside a colour code, as `32m…` does. The unescaped view has them."""
+    if b"\x1b" not in text:
+        return spans
+    return [span for span in spans if not _OPEN_COLOUR.search(text, max(0, span[0] - 24), span[0])]
 
 
 def last_words(text: bytes, lines: Sequence[int]) -> list[Span]:
