@@ -67,11 +67,9 @@ def _review(app: App, readback: Readback, entry: Entry, position: str) -> str | 
             key = _ask("\n".join([rule, *text.fact_lines(facts)]), "rsq")
             return _decide(app, entry, key, None)
         facts = about(app, entry, row)
-        card = [rule, text.heading(conversation, facts), *text.findings_in_context(conversation, row.secrets)]
-        key = _ask("\n".join(card), "arsvq")
-        while key == "v":
+        card = f"{rule}\n{text.card(conversation, facts, row.secrets)}"
+        while (key := _ask(card, "arsvq")) == "v":
             text.page(text.whole(conversation, facts))
-            key = _ask("\n".join(card[:2]), "arsvq")
         return _decide(app, entry, key, row.sha256)
 
 

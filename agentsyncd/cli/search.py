@@ -14,7 +14,7 @@ from agentsyncd.cli.tables import print_table
 from agentsyncd.cli.terminal import one_line, paint, plural, print_json, say, warn
 from agentsyncd.cli.views.hits import Hit, Search
 from agentsyncd.cli.views.passages import Conversation, local_time
-from agentsyncd.cli.views.text import screen_width
+from agentsyncd.cli.views.text import clipped, screen_width
 from agentsyncd.config.model import ARCHIVE
 from agentsyncd.store.overview import Entry
 from agentsyncd.store.records import State
@@ -79,18 +79,14 @@ def _print(entry: Entry, matches: Matches) -> int:
             click.echo("\t".join(map(one_line, (entry.session_id, ",".join(names), hit.label, hit.text))))
         return len(matches)
     width = screen_width()
-    title = _clipped(one_line(entry.title or ""), width - len(entry.session_id) - 2)
+    title = clipped(one_line(entry.title or ""), width - len(entry.session_id) - 2)
     click.echo(f"{paint(one_line(entry.session_id), fg='magenta')}  {paint(title, bold=True)}")
     places = max(len(",".join(names)) for names in matches.values())
     for hit, names in matches.items():
-        place = f"  {','.join(names):{places}}  {_clipped(one_line(hit.label), 12):12}  "
+        place = f"  {','.join(names):{places}}  {clipped(one_line(hit.label), 12):12}  "
         before, match, after = hit.around(max(width - len(place), 30))
         click.echo(paint(place, dim=True) + before + paint(match, fg="red", bold=True) + after)
     return len(matches)
-
-
-def _clipped(text: str, width: int) -> str:
-    return text if len(text) <= width else f"{text[: max(width - 1, 0)]}…"
 
 
 def _print_as_json(sessions: Iterable[tuple[Entry, Matches]]) -> int:

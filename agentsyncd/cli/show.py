@@ -10,7 +10,7 @@ import click
 
 from agentsyncd.cli.common import App, open_app, prefer
 from agentsyncd.cli.completing import destination_names, session_ids
-from agentsyncd.cli.terminal import say
+from agentsyncd.cli.terminal import say, short_path
 from agentsyncd.cli.views.page import html_page
 from agentsyncd.cli.views.passages import Conversation
 from agentsyncd.cli.views.text import page, whole
@@ -48,7 +48,7 @@ def show_command(given: str, to: str | None, as_json: bool, as_html: bool, out: 
             if as_json:
                 _write(chunks(file), out)
             elif as_html:
-                _write(map(str.encode, html_page(Conversation(file), about(app, entry, row))), out)
+                _write(map(str.encode, html_page(Conversation(file))), out)
             else:
                 page(whole(Conversation(file), about(app, entry, row)))
 
@@ -57,9 +57,13 @@ def about(app: App, entry: Entry, row: PayloadRow | None) -> dict[str, str]:
     url = app.store.destinations.get(entry.destination).url
     return {
         "Session": entry.session_id + (f", revision {row.revision}" if row else ""),
-        "To": url if url == entry.destination_name else f"{entry.destination_name} ({url})",
-        "State": f"{entry.state}: {entry.reason}",
+        "To": place(entry.destination_name, url),
+        "State": entry.reason if entry.reason.startswith(entry.state) else f"{entry.state}: {entry.reason}",
     }
+
+
+def place(name: str, url: str) -> str:
+    return url if name == url else f"{name} ({short_path(url)})"
 
 
 def _entry(app: App, given: str, to: str | None) -> Entry:

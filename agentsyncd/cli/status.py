@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import time
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ import click
 import msgspec
 
 from agentsyncd.cli.tables import STATE_COLOURS, ago
-from agentsyncd.cli.terminal import inert, paint, plural, print_json, wrap
+from agentsyncd.cli.terminal import inert, paint, plural, print_json, short_path, wrap
 from agentsyncd.config.home import Home
 from agentsyncd.daemon.report import Status, gather_status
 
@@ -61,11 +60,6 @@ def _headline(status: Status, now: float) -> Iterator[str]:
         yield f"Sending is {paint('paused', fg='yellow', bold=True)}. Run `agentsyncd resume`."
 
 
-def _short(path: str) -> str:
-    home = os.path.expanduser("~").rstrip("/")
-    return inert(f"~{path[len(home) :]}" if home and path.startswith(f"{home}/") else path)
-
-
 def _name_width(status: Status) -> int:
     return max(
         map(len, [*(s.agent for s in status.sources), *(d.name for d in status.destinations)]), default=0
@@ -78,7 +72,7 @@ def _sources(status: Status) -> Iterator[str]:
     width = _name_width(status)
     for source in status.sources:
         roots = ", ".join(
-            _short(root.path) + ("" if root.exists else " (not there)") for root in source.roots
+            short_path(root.path) + ("" if root.exists else " (not there)") for root in source.roots
         )
         about = (
             f"{plural(source.sessions, 'session')} in {roots}"
@@ -96,7 +90,7 @@ def _destinations(status: Status) -> Iterator[str]:
     width = _name_width(status)
     for each in status.destinations:
         policy = f" ({inert(each.profile)}, {each.approve})" if each.profile else ""
-        yield f"  {each.name:{width}}  {_short(each.url)}{policy}"
+        yield f"  {each.name:{width}}  {short_path(each.url)}{policy}"
         counts = [
             paint(f"{each.counts[state]:,} {_WORDS.get(state, state)}", fg=STATE_COLOURS.get(state))
             for state in _ORDER

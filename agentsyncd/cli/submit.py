@@ -12,6 +12,7 @@ from agentsyncd.cli.common import App, open_app, prefer
 from agentsyncd.cli.completing import destination_names, profile_names, session_ids
 from agentsyncd.cli.login import server_url
 from agentsyncd.cli.picker import choose_session
+from agentsyncd.cli.show import place
 from agentsyncd.cli.tables import size_in_words
 from agentsyncd.cli.terminal import is_interactive, say, warn
 from agentsyncd.cli.views import text
@@ -113,7 +114,7 @@ def _about(submission: Submission) -> dict[str, str]:
     row, to = submission.draft.row, submission.target.config
     about = {"Session": f"{submission.session.session_id}, revision {row.revision}"}
     if to.url != NOWHERE:
-        about["To"] = to.url if to.name == to.url else f"{to.name} ({to.url})"
+        about["To"] = place(to.name, to.url)
     return about | {"Size": size_in_words(row.size)}
 
 
@@ -140,8 +141,7 @@ def _is_confirmed(submission: Submission, *, ask: bool) -> bool:
         return True
     with submission.draft.sealed.payload.open() as file:
         conversation, about = Conversation(file), _about(submission)
-        findings = text.findings_in_context(conversation, submission.draft.row.secrets)
-        click.echo("\n".join(["", text.heading(conversation, about), *findings, ""]))
+        click.echo(f"\n{text.card(conversation, about, submission.draft.row.secrets)}\n")
         _warn(submission)
         while (answer := _answer()) in ("v", "view"):
             text.page(text.whole(conversation, about))

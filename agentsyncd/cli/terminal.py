@@ -25,6 +25,11 @@ def one_line(text: str) -> str:
     return inert(" ".join(text.split()))
 
 
+def short_path(path: str) -> str:
+    home = os.path.expanduser("~").rstrip("/")
+    return inert(f"~{path[len(home) :]}" if home and path.startswith(f"{home}/") else path)
+
+
 def paint(text: str, **style: Any) -> str:
     """Styled for a terminal. `click.echo` strips the style again for a pipe."""
     return (

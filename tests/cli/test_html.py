@@ -71,3 +71,13 @@ def test_folding_loses_no_text_and_splits_no_mask():
         assert page.text_in("pre") == text
         assert page.text_in("mark") == mask * text.count(mask)
         assert mask not in page.text_in("details")
+
+
+def test_an_anonymized_page_tells_no_more_than_its_payload(machine):
+    machine.send_to(machine.home / "shared", profile="strict")
+    log = machine.claude().turn()
+    machine.sync()
+    page = machine.run("show", log.id, "--html").stdout
+    assert machine.json("show", log.id)["session"]["id"] in page
+    assert log.id not in page
+    assert str(machine.home) not in page

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.support.logs import LONG_AGO, token
+from tests.support.machine import wait_until
 from tests.support.terminal import on_terminal
 
 CONFIRM = "Send it?"
@@ -165,3 +166,13 @@ def test_bad_input_gets_the_way_out(machine, options, status, words):
     for session_id in ("abc-1", "abc-2"):
         machine.claude(session_id=session_id).turn()
     assert words in machine.run("submit", "--yes", *options, status=status).stderr
+
+
+def test_a_running_daemon_carries_on_after_a_submission_under_other_variables(machine, endpoint):
+    machine.send_to(endpoint.url, profile=None)
+    machine.start_daemon()
+    log = machine.claude(finished=False).turn()
+    machine.run("submit", log.id, "--yes", AGENTSYNC_PROFILE="research")
+    machine.claude().turn()
+    wait_until(lambda: len(endpoint.transcripts) == 2)
+    assert [each["privacy"]["profile"] for each in endpoint.transcripts] == ["research", "strict"]

@@ -5,22 +5,26 @@ from __future__ import annotations
 import base64
 import hashlib
 import html
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from importlib.resources import files
 
 from agentsyncd.cli.terminal import inert, plural
-from agentsyncd.cli.views.passages import MASK, Conversation, Passage, local_time
+from agentsyncd.cli.views.passages import MASK, Conversation, Passage
 
 OPENING_LINES, OPENING_CHARS = 6, 600
 CONTEXT_CHARS = 160
 FOLDED_FROM_LINES, FOLDED_FROM_CHARS = 6, 800
 
 
-def html_page(conversation: Conversation, about: Mapping[str, str]) -> Iterator[str]:
-    title = conversation.title
+def html_page(conversation: Conversation) -> Iterator[str]:
+    """A page gets passed on, so it has nothing that the payload lacks: not even the session's real id."""
+    title, session = conversation.title, conversation.envelope.session
     yield _head(title.text or "Untitled session")
     yield f"<header><h1>{_marked(title) or 'Untitled session'}</h1>\n<dl>\n"
-    for fact in [*(Passage("fact", *each) for each in about.items()), *conversation.facts()]:
+    for fact in [
+        Passage("fact", "Session", f"{session.id}, revision {session.revision}"),
+        *conversation.facts(),
+    ]:
         yield f"<dt>{fact.label}</dt><dd>{_marked(fact)}</dd>\n"
     yield "</dl></header>\n"
     yield from _index(conversation)
@@ -52,7 +56,7 @@ def _anchor(passage: Passage, offset: int) -> str:
 def _index(conversation: Conversation) -> Iterator[str]:
     opening = '<nav id="findings"><h2>Findings</h2>\n<ol>\n'
     for finding in conversation.findings():
-        context = MASK.sub(r"<mark>\g<0></mark>", _escaped(finding.in_context(100)))
+        context = MASK.sub(r"<mark>\g<0></mark>", _escaped(finding.in_context(88)))
         place = f"<span>{_escaped(finding.passage.label)}</span>"
         link = f'<a href="#{_anchor(finding.passage, finding.start)}">{place}<code>{context}</code></a>'
         yield f"{opening}<li>{link}</li>\n"
@@ -62,11 +66,10 @@ def _index(conversation: Conversation) -> Iterator[str]:
 
 
 def _article(passage: Passage) -> str:
-    asides = " · ".join(filter(None, [local_time(passage.timestamp, "%H:%M:%S"), *passage.asides]))
     body = _block(passage, 0, len(passage.text)) if passage.is_prose else "".join(_folded(passage))
     return (
         f'<article class="{passage.kind}" id="event-{passage.seq}">'
-        f"<h3>{_escaped(passage.label)} <small>{_escaped(asides)}</small></h3>{body}</article>\n"
+        f"<h3>{_escaped(passage.label)} <small>{_escaped(passage.aside)}</small></h3>{body}</article>\n"
     )
 
 

@@ -32,6 +32,10 @@ class Passage:
     asides: tuple[str, ...] = ()
 
     @property
+    def aside(self) -> str:
+        return " · ".join(filter(None, [local_time(self.timestamp, "%H:%M:%S"), *self.asides]))
+
+    @property
     def is_prose(self) -> bool:
         return self.kind in ("user", "assistant", "reasoning")
 
@@ -85,7 +89,7 @@ class Conversation:
             "Began": local_time(session.started_at, "%Y-%m-%d %H:%M %Z"),
             "Folder": place.cwd,
             "Repo": " ".join(filter(None, [place.repo.name, place.repo.remote, place.repo.commit])),
-            "Holds": ", ".join(counts),
+            "Length": ", ".join(counts),
             "Profile": privacy.profile if privacy else None,
             "Masked": ", ".join(f"{name} ({count:,})" for name, count in found.items()) or "nothing",
         }
@@ -131,6 +135,8 @@ def _outline(value: Any, path: str = "") -> Iterator[str]:
     if isinstance(value, dict) and value:
         for key, item in value.items():
             yield from _outline(item, f"{path}.{key}" if path else key)
+    elif isinstance(value, list) and value and all(type(item) is str and "\n" not in item for item in value):
+        yield from _outline(f"[{', '.join(value)}]", path)
     elif isinstance(value, list) and value:
         for index, item in enumerate(value):
             yield from _outline(item, f"{path}[{index}]")

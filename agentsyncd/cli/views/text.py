@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import click
 
 from agentsyncd.cli.terminal import inert, one_line, paint
-from agentsyncd.cli.views.passages import MASK, Conversation, Finding, Kind, Passage, local_time
+from agentsyncd.cli.views.passages import MASK, Conversation, Finding, Kind, Passage
 
 WIDEST = 100
 LONGEST_WRAPPED = 20_000
+PROMPTS_SHOWN = 3
 FINDINGS_SHOWN = 8
 _STYLES: dict[Kind, dict[str, Any]] = {
     "user": {"fg": "green", "bold": True},
@@ -56,32 +58,35 @@ def fact_lines(facts: Mapping[str, str]) -> Iterator[str]:
 
 def whole(conversation: Conversation, about: Mapping[str, str]) -> Iterator[str]:
     yield heading(conversation, about)
+    follows_a_call = False
     for passage in conversation.passages():
+        yield "\n" if follows_a_call and passage.kind in ("result", "error") else "\n\n"
         yield _passage(passage)
+        follows_a_call = passage.kind == "call"
 
 
 def _passage(passage: Passage) -> str:
-    is_tool = passage.kind in ("call", "result", "error")
-    indent = "    " if is_tool else "  "
-    asides = " · ".join(filter(None, [local_time(passage.timestamp, "%H:%M:%S"), *passage.asides]))
+    indent = "    " if passage.kind in ("call", "result", "error") else "  "
     label = paint(one_line(passage.label), **_STYLES[passage.kind])
-    head = f"{indent[2:]}{label}" + (paint(f"  {one_line(asides)}", dim=True) if asides else "")
+    head = f"{indent[2:]}{label}  {paint(one_line(passage.aside), dim=True)}".rstrip()
     text = inert(passage.text.replace("\r\n", "\n").strip("\n"))
-    if passage.is_prose:
-        body = "\n".join(_fit(line, indent) for line in text.split("\n"))
-    else:
-        body = indent + text.replace("\n", f"\n{indent}")
-    gap = "\n" if passage.kind in ("result", "error") else "\n\n"
-    return f"{gap}{head}\n{highlighted(body)}" if text else f"{gap}{head}"
+    return f"{head}\n{highlighted(_fit(text, indent))}" if text else head
 
 
-def _fit(line: str, indent: str) -> str:
-    if not sys.stdout.isatty() or not screen_width() < len(indent) + len(line) < LONGEST_WRAPPED:
+def _fit(text: str, indent: str) -> str:
+    if not sys.stdout.isatty():
+        return indent + text.replace("\n", f"\n{indent}")
+    width = screen_width()
+    return "\n".join(_wrapped(line, indent, width) for line in text.split("\n"))
+
+
+def _wrapped(line: str, indent: str, width: int) -> str:
+    if not width < len(indent) + len(line) < LONGEST_WRAPPED:
         return indent + line
     hanging = indent + " " * min(len(line) - len(line.lstrip(" ")), 20)
     return textwrap.fill(
         line,
-        screen_width(),
+        width,
         initial_indent=indent,
         subsequent_indent=hanging,
         break_long_words=False,
@@ -89,7 +94,26 @@ def _fit(line: str, indent: str) -> str:
     )
 
 
-def findings_in_context(conversation: Conversation, secrets: Iterable[str]) -> Iterator[str]:
+def card(conversation: Conversation, about: Mapping[str, str], secrets: Sequence[str]) -> str:
+    """Enough to decide on, in about one screen."""
+    return "\n".join(
+        [heading(conversation, about), *_prompts(conversation), *_findings(conversation, secrets)]
+    )
+
+
+def _prompts(conversation: Conversation) -> Iterator[str]:
+    prompts = (each.text for each in conversation.passages() if each.kind == "user" and not each.asides)
+    if first := list(itertools.islice(prompts, PROMPTS_SHOWN)):
+        yield paint("\nFirst prompts", bold=True)
+    for prompt in first:
+        yield f"  {highlighted(clipped(one_line(prompt[:LONGEST_WRAPPED]), screen_width() - 2))}"
+
+
+def clipped(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: max(width - 1, 0)]}…"
+
+
+def _findings(conversation: Conversation, secrets: Sequence[str]) -> Iterator[str]:
     """Each masked value where it first appears; secrets before personal data."""
     secret_masks = tuple(f"[REDACTED:{name}:" for name in secrets)
     seen: set[str] = set()
