@@ -73,10 +73,18 @@ def sweep_temporary(folder: Path) -> None:
             path.unlink()
 
 
+def open_lock(path: str | Path) -> int:
+    try:
+        return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    except FileNotFoundError:
+        make_private_folder(Path(path).parent)
+        return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+
+
 @contextmanager
-def locked(path: Path, *, wait: bool = True, shared: bool = False) -> Iterator[int]:
+def locked(path: str | Path, *, wait: bool = True, shared: bool = False) -> Iterator[int]:
     """Hold a `flock` on a file that is never unlinked. Without `wait`, raises BlockingIOError if taken."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    descriptor = open_lock(path)
     try:
         fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
         yield descriptor

@@ -63,6 +63,8 @@ class AdapterContext(Struct, frozen=True, kw_only=True):
     changed: frozenset[str] | None = None
     """If set, `detect` need only list the sessions that these files or folders belong to, each with all
     its files. Listing more is always right, only slower."""
+    keeps_file_contents: bool = False
+    """No profile in force drops file contents, so `parse` may save the work of marking them."""
     limits: Limits = Limits()
 
 

@@ -112,7 +112,7 @@ class Reader(Generic[T]):
 def _too_deep(file: LogFile, limits: Limits) -> LimitExceeded:
     return LimitExceeded(
         f"{file.path} has a record nested more than {limits.max_nesting} levels deep",
-        hint="Raise `limits.max_nesting` to read it.",
+        hint="Raise `max_nesting` to read it.",
     )
 
 

@@ -88,7 +88,7 @@ def longest_line(limits: Limits) -> int:
 def _too_long(file: LogFile, limits: Limits) -> LimitExceeded:
     return LimitExceeded(
         f"{file.path} has a record longer than {limits.max_line_mb:g} MB",
-        hint="Raise `limits.max_line_mb` to read it.",
+        hint="Raise `max_line_mb` to read it.",
     )
 
 

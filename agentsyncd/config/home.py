@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from agentsyncd.errors import AgentSyncError
@@ -22,38 +23,37 @@ class Home:
     def from_environment(cls, environment: Mapping[str, str] = os.environ) -> Home:
         return cls(Path(environment.get("AGENTSYNC_HOME") or "~/.agentsync").expanduser().absolute())
 
-    @property
+    @cached_property
     def config(self) -> Path:
         return self.path / "config.toml"
 
-    @property
+    @cached_property
     def credentials(self) -> Path:
         return self.path / "credentials"
 
-    @property
+    @cached_property
     def database(self) -> Path:
         return self.path / "state.db"
 
-    @property
+    @cached_property
     def spool(self) -> Path:
         return self.path / "spool"
 
-    @property
+    @cached_property
     def cache(self) -> Path:
         return self.path / "cache"
 
-    @property
+    @cached_property
     def archive(self) -> Path:
         return self.path / "archive"
 
-    @property
+    @cached_property
     def paused(self) -> Path:
         """Nothing is sent while this file exists."""
         return self.path / "paused"
 
-    def lock(self, name: str) -> Path:
-        make_private_folder(self.path / "locks")
-        return self.path / "locks" / f"{name}.lock"
+    def lock(self, name: str) -> str:
+        return f"{self.path}/locks/{name}.lock"
 
     def create(self) -> None:
         """Make the folder, or close to others one that the user made to hold a config."""

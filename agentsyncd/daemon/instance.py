@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 from agentsyncd.config.home import Home
 from agentsyncd.errors import AgentSyncError
@@ -37,4 +38,4 @@ def running_pid(home: Home) -> int | None:
 
 
 def _recorded_pid(home: Home) -> int:
-    return int(home.lock("daemon").read_bytes().strip() or 0)
+    return int(Path(home.lock("daemon")).read_bytes().strip() or 0)

@@ -104,6 +104,15 @@ class FolderDestination(Destination):
 def _create(path: Path, payload: Payload) -> bool:
     """False if another writer took the name first."""
     try:
+        os.link(payload.path, path)  # The spool's file is durable and never changes, so it can be the copy.
+    except OSError:
+        return _copy(path, payload)
+    sync_folder(path.parent)
+    return True
+
+
+def _copy(path: Path, payload: Payload) -> bool:
+    try:
         with open_spooled(payload) as source, atomic_write(path, overwrite=False) as target:
             shutil.copyfileobj(source, target, CHUNK)
     except FileExistsError:

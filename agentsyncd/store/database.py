@@ -136,12 +136,15 @@ class Database:
         self._after_commit.append(action)
 
     def execute(self, sql: str, *arguments: Any) -> sqlite3.Cursor:
+        if self._connection.in_transaction:
+            return self._connection.execute(sql, arguments)
         with self.write():
             return self._connection.execute(sql, arguments)
 
     def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
-        with self.write():
-            self._connection.executemany(sql, rows)
+        if rows:
+            with self.write():
+                self._connection.executemany(sql, rows)
 
     def rows(self, sql: str, *arguments: Any) -> list[Any]:
         """Read to the end at once: an open read would keep the write-ahead log from being emptied."""
@@ -159,7 +162,7 @@ class Database:
             copy.close()
 
     def close(self) -> None:
-        with suppress(FileNotFoundError), locked(self._lock):  # Closing may checkpoint, which is a write.
+        with locked(self._lock):  # Closing may checkpoint, which is a write.
             self._connection.close()
 
 

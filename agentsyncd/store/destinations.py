@@ -26,6 +26,9 @@ class Destinations(Table[DestinationRow]):
         """The configured ones first; then the latest first."""
         return self._where("ORDER BY NOT configured, CASE WHEN configured THEN id ELSE -id END")
 
+    def bases(self) -> dict[int, str | None]:
+        return dict(self._database.rows("SELECT id, basis FROM destinations"))
+
     def find(self, config: DestinationConfig) -> DestinationRow | None:
         clauses = "WHERE name = ? AND url = ? AND endpoint IS ? ORDER BY NOT configured"
         return self._first(clauses, config.name, config.url, config.endpoint)

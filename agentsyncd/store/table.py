@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import json
+from collections.abc import Callable, Sequence
+from enum import Enum
 from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
@@ -11,6 +14,7 @@ from agentsyncd.store.database import Database
 from agentsyncd.store.records import Row
 
 R = TypeVar("R", bound=Row)
+_PLAIN = (int, float, str, int | None, float | None, str | None)
 
 
 def storable(text: str) -> str:
@@ -42,12 +46,9 @@ class Table(Generic[R]):
 
     def update(self, row: R, **changes: Any) -> R:
         """Write these fields alone, so that what another process wrote to the others stands."""
-        changed = msgspec.structs.replace(row, **changes)
-        if changes:
-            columns = ", ".join(f"{field} = ?" for field in changes)
-            values = map(_to_column, changes.values())
-            self._database.execute(f"UPDATE {self.name} SET {columns} WHERE id = ?", *values, row.id)
-        return changed
+        sql = f"UPDATE {self.name} SET {' = ?, '.join(changes)} = ? WHERE id = ?"
+        self._database.execute(sql, *map(_to_column, changes.values()), row.id)
+        return msgspec.structs.replace(row, **changes)
 
     def save(self, row: R) -> R:
         """Write the whole row. Read it in the same transaction."""
@@ -56,22 +57,46 @@ class Table(Generic[R]):
         return self.update(row, **{field: getattr(row, field) for field in self._fields[1:]})
 
     def _where(self, clauses: str, *arguments: Any) -> list[R]:
-        rows = self._database.rows(f"{self._select} {clauses}", *arguments)
-        plain = [dict(zip(self._fields, map(_from_column, row), strict=True)) for row in rows]
-        return [msgspec.convert(each, self.record, strict=False) for each in plain]
+        return [self._load(row) for row in self._database.rows(f"{self._select} {clauses}", *arguments)]
 
     def _first(self, clauses: str, *arguments: Any) -> R | None:
         return next(iter(self._where(f"{clauses} LIMIT 1", *arguments)), None)
+
+    def _load(self, row: Sequence[Any]) -> R:
+        values = dict(zip(self._fields, row, strict=True))
+        for field, read in _readers(self.record):
+            values[field] = read(values[field])
+        return self.record(**values)
+
+
+@functools.cache
+def _readers(record: type[Row]) -> list[tuple[str, Callable[[Any], Any]]]:
+    """For each field that SQLite does not give back as it was."""
+    return [
+        (each.name, _reader(each.type)) for each in msgspec.structs.fields(record) if each.type not in _PLAIN
+    ]
+
+
+def _reader(kind: Any) -> Callable[[Any], Any]:
+    if isinstance(kind, type) and issubclass(kind, bool | Enum):
+        return kind
+    decode = msgspec.json.Decoder(kind).decode
+
+    def read(data: bytes | None) -> Any:
+        try:
+            return data and decode(data)
+        except msgspec.DecodeError:  # See `_to_column`.
+            return msgspec.convert(json.loads(data or b""), kind)
+
+    return read
 
 
 def _to_column(value: Any) -> Any:
     if isinstance(value, str):
         return storable(value)
-    if isinstance(value, tuple | dict | msgspec.Struct):
-        # The standard encoder, because it keeps the surrogates that stand for undecodable file names.
-        return json.dumps(msgspec.to_builtins(value), separators=(",", ":")).encode()
-    return value
-
-
-def _from_column(value: Any) -> Any:
-    return json.loads(value) if type(value) is bytes else value
+    if value is None or isinstance(value, (int, float)):
+        return value
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:  # Only the standard library keeps the surrogates of an undecodable file name.
+        return json.dumps(msgspec.to_builtins(value)).encode()

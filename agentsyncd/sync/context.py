@@ -53,7 +53,7 @@ class Context:
         """False once the config file has been edited, or another process has put another config in force."""
         if text.stamp(self.store.home.config) != self.stamp or self.store.is_replaced():
             return False
-        bases = {row.id: row.basis for row in self.store.destinations.all()}
+        bases = self.store.destinations.bases()
         return all(bases[target.id] == target.basis for target in self.targets)
 
     def with_own_store(self) -> Context:

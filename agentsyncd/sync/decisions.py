@@ -22,6 +22,8 @@ def approve(store: Store, entry: Entry, reviewed_sha256: str | None = None) -> b
     """Approve the bytes of a held or rejected delivery: the reviewed ones, or none, if a hash is given."""
     with store.write():
         state, delivery = _now(store, entry)
+        if state is State.QUEUED and delivery.approved_sha256 and delivery.signature is None:
+            return True  # Approved already, and being checked again.
         if state not in (State.HELD, State.REJECTED) or delivery.cause is Cause.GATE or not delivery.payload:
             return False
         payload = store.payloads.get(delivery.payload)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from agentsyncd.adapters.registry import context_for, installed, is_enabled
-from agentsyncd.config.model import Config
+from agentsyncd.config.model import ARCHIVE, Config
 from agentsyncd.policy.facts import Cause
 from agentsyncd.store import Store
 from agentsyncd.store.records import DeliveryRow, SessionRow, State
@@ -19,6 +19,9 @@ def follow_kin(store: Store, config: Config, delivery: DeliveryRow) -> DeliveryR
     """For a delivery that policy allows on its own merits: approved, held, or queued behind a relative."""
     waiting_for = None
     for agent, session_id, relative in _family(store, delivery.session):
+        if not session_id and store.destinations.get(delivery.destination).name != ARCHIVE:
+            reason = f"is a copy of a {agent} session, and its log does not say which"
+            return replace(delivery, state=State.HELD, cause=Cause.KIN, reason=reason)
         if relative is None:
             state = None if is_enabled(agent, config) else State.SKIPPED
         else:
@@ -43,7 +46,7 @@ def _objection(store: Store, relative: SessionRow, destination: int) -> State | 
         return theirs.state
     if relative.opt_out:
         return State.SKIPPED
-    if theirs.signature != relative.signature or theirs.basis != store.destinations.get(destination).basis:
+    if theirs.signature != relative.signature or theirs.basis != store.destinations.bases()[destination]:
         return State.QUEUED
     allowed = theirs.state in (State.APPROVED, State.SENT)
     return None if allowed or theirs.cause in (Cause.KIN, Cause.EMPTY, Cause.REFUSED) else theirs.state

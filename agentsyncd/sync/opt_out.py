@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Iterable, Iterator
 
@@ -21,15 +20,18 @@ def directories_of(facts: Facts | None) -> set[str]:
 
 def marked(directories: Iterable[str]) -> list[str]:
     """Those with a marker in or above them."""
-    has_marker = functools.cache(lambda folder: os.path.lexists(os.path.join(folder, MARKER)))
-    return [directory for directory in directories if any(map(has_marker, upwards(directory)))]
+    directories = list(directories)
+    folders = {folder for directory in directories for folder in upwards(directory)}
+    markers = {each for each in folders if os.access(f"{each}/{MARKER}", os.F_OK, follow_symlinks=False)}
+    return [directory for directory in directories if markers and not markers.isdisjoint(upwards(directory))]
 
 
 def upwards(directory: str) -> Iterator[str]:
-    """The directory, then each one above it."""
-    yield directory
-    while (parent := os.path.dirname(directory)) != directory:
-        yield (directory := parent)
+    """An absolute directory, then each one above it."""
+    while directory not in ("", "/"):
+        yield directory
+        directory = directory.rpartition("/")[0]
+    yield "/"
 
 
 def opt_out(store: Store, session: SessionRow, reason: str) -> None:

@@ -6,7 +6,6 @@ import errno
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 from msgspec.structs import replace
 
@@ -25,7 +24,7 @@ from agentsyncd.sync.scan import Scanner, is_unchanged
 
 MAX_ATTEMPTS = 5
 RETRY_SECONDS = 15
-_PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EROFS, errno.EIO}
+_PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EROFS}
 
 Refusal = tuple[State, Cause, str]
 Built = dict[int, Draft | Refusal]
@@ -38,11 +37,16 @@ class Preparer:
         self._store = ctx.store
         self.drafter = Drafter(ctx)
         self._spooled: dict[int, int] = {}
+        self._is_counted = False
 
     def prepare(self, session: SessionRow) -> None:
         """The caller holds the session's claim."""
         built: Built = {}
-        reading = Reading(self._ctx, session)
+        stale = self._stale_targets(session)
+        profiles = {self._ctx.profile_for(*each) for each in stale} | {
+            target.config.profile for target, _ in stale
+        }
+        reading = Reading(self._ctx, session, profiles)
         with self._store.payloads.building():
             try:
                 if not self._attempt(reading, built):
@@ -56,6 +60,7 @@ class Preparer:
                 for draft in built.values():
                     if isinstance(draft, Draft):
                         draft.throw_away()
+                self._count_attempt(session, under_way=False)
 
     def _attempt(self, reading: Reading, built: Built) -> bool:
         """False if it has to be tried later, for a reason that is not the log's."""
@@ -97,40 +102,42 @@ class Preparer:
         session = reading.session
         if session.gone or session.fault or not is_enabled(session.agent, self._ctx.config):
             return
-        if not is_unchanged(session) or not self._stale_targets(session):
+        if not reading.profiles or not is_unchanged(session):
             return
         if reading.is_needed() and not session.opt_out:
-            with self._counted(session):
-                reading.read()
-        reading.look_for_marker()
-        wanted = dict(self._wanting_a_payload(reading.session, built))
-        if not wanted:
-            return
-        self._require_room()
-        self.drafter.warm()
-        with self._counted(session):
+            self._count_attempt(session, under_way=True)
             reading.read()
-            # A reading that stored facts had made needless may find other events, as after an upgrade.
-            wanted = dict(self._wanting_a_payload(reading.session, built))
-            study = self.drafter.study(reading, [self._ctx.profile_for(*each) for each in wanted.items()])
-            for target, delivery in wanted.items():
-                try:
-                    built[target.id] = self.drafter.draft(reading, study, target, delivery)
-                except GateRefused as error:
-                    built[target.id] = (State.HELD, Cause.GATE, str(error))
-                except LimitExceeded as error:
-                    built[target.id] = (State.FAILED, Cause.UNREADABLE, str(error))
+        reading.look_for_marker()
+        wanted = dict(self._wanting_a_payload(reading, built))
+        if wanted:
+            self._build(reading, wanted, built)
 
-    @contextmanager
-    def _counted(self, session: SessionRow) -> Iterator[None]:
-        """Count the attempt before it starts, in case this process does not live to say that it failed."""
-        with self._store.write(durable=False):
-            self._store.sessions.update(session, attempts=session.attempts + 1, reader=os.getpid())
-        try:
-            yield
-        finally:
+    def _build(self, reading: Reading, wanted: dict[Target, DeliveryRow], built: Built) -> None:
+        before = reading.session
+        self._require_room()
+        if not self.drafter.is_warm:  # Being killed while the rules load is not this log's doing.
+            self._count_attempt(before, under_way=False)
+            self.drafter.warm()
+        self._count_attempt(before, under_way=True)
+        reading.read()
+        if reading.session is not before:  # Read only now; and after an upgrade, its events may differ.
+            wanted = dict(self._wanting_a_payload(reading, built))
+        study = self.drafter.study(reading, [self._ctx.profile_for(*each) for each in wanted.items()])
+        for target, delivery in wanted.items():
+            try:
+                built[target.id] = self.drafter.draft(reading, study, target, delivery)
+            except GateRefused as error:
+                built[target.id] = (State.HELD, Cause.GATE, str(error))
+            except LimitExceeded as error:
+                built[target.id] = (State.FAILED, Cause.UNREADABLE, str(error))
+
+    def _count_attempt(self, session: SessionRow, *, under_way: bool) -> None:
+        """An attempt is counted while it is under way, in case this process does not live to say it failed."""
+        if under_way != self._is_counted:
             with self._store.write(durable=False):
-                self._store.sessions.update(session, attempts=session.attempts, reader=None)
+                reader = os.getpid() if under_way else None
+                self._store.sessions.update(session, attempts=session.attempts + under_way, reader=reader)
+            self._is_counted = under_way
 
     def _require_room(self) -> None:
         if is_disk_full(self._store.home.path):
@@ -142,18 +149,15 @@ class Preparer:
             (t, each) for t, each in pairs if (each.signature, each.basis) != (session.signature, t.basis)
         ]
 
-    def _wanting_a_payload(self, session: SessionRow, built: Built) -> Iterator[tuple[Target, DeliveryRow]]:
+    def _wanting_a_payload(self, reading: Reading, built: Built) -> Iterator[tuple[Target, DeliveryRow]]:
+        session = reading.session
         for target, stored in self._stale_targets(session):
             delivery = judge.advance(self._ctx, session, target, stored)
-            payload = self._payload(delivery)
+            payload, profile = self._payload(delivery), self._ctx.profile_for(target, delivery)
             if judge.without_payload(self._ctx, session, target, delivery, payload):
                 continue
-            is_good = (
-                payload
-                and payload.file
-                and payload.recipe == recipe_of(self._ctx.profile_for(target, delivery))
-            )
-            if is_good or not judge.can_be_built(session):
+            is_good = payload and payload.file and payload.recipe == recipe_of(profile)
+            if is_good or not judge.can_be_built(session) or profile not in reading.profiles:
                 continue
             replaced = self._payload(stored)
             if self._has_room(target) or (replaced and replaced.file and not replaced.sent_at):
@@ -186,7 +190,9 @@ class Preparer:
                 return
             if not self._ctx.is_current():
                 return
-            session = store.sessions.update(reading.record(), pending=False, attempts=0, retry_at=0)
+            session = store.sessions.update(
+                reading.record(), pending=False, attempts=0, reader=None, retry_at=0
+            )
             for target, stored in self._stale_targets(session):
                 delivery = self._conclude(session, target, stored, built.get(target.id), kept)
                 if delivery is None:
@@ -201,6 +207,7 @@ class Preparer:
                 if (delivery.state, delivery.revision) != (stored.state, stored.revision):
                     changes.append((target, delivery))
             store.notes.set_problems("prepare", {})
+        self._is_counted = False
         for target_id in kept:
             del built[target_id]
         for target, delivery in changes:
@@ -229,6 +236,8 @@ class Preparer:
             self._spooled[target.id] = self._spooled.get(target.id, 0) + payload.file_size
             kept.append(target.id)
         if not (payload and payload.file):
+            return None
+        if judge.can_be_built(session) and payload.recipe != recipe_of(ctx.profile_for(target, delivery)):
             return None
         return judge.with_payload(ctx, session, target, delivery, payload)
 

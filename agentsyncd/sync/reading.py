@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from agentsyncd.adapters.registry import context_for, installed
+from agentsyncd.config.profiles import Profile
 from agentsyncd.errors import AgentSyncError
 from agentsyncd.policy.decide import watched_patterns
 from agentsyncd.store.records import SessionRow
@@ -22,8 +24,10 @@ UNKNOWN_TYPES_KEPT = 20
 
 
 class Reading:
-    def __init__(self, ctx: Context, session: SessionRow) -> None:
+    def __init__(self, ctx: Context, session: SessionRow, profiles: Collection[Profile]) -> None:
+        """`profiles` are all that it may be drafted under."""
         self._ctx = ctx
+        self.profiles = profiles
         self.session = session
         """As `read` leaves it; `record` saves it."""
         self._survey: Survey | None = None
@@ -33,7 +37,9 @@ class Reading:
         agent = self.session.agent
         if agent not in installed().adapters:
             raise AgentSyncError(f"the adapter {agent} is not installed, or could not be loaded")
-        return installed().adapters[agent].parse(self.session.ref, context_for(agent, self._ctx.config))
+        keeps = all(profile.content.file_contents for profile in self.profiles)
+        context = replace(context_for(agent, self._ctx.config), keeps_file_contents=keeps)
+        return installed().adapters[agent].parse(self.session.ref, context)
 
     def _patterns(self) -> set[str]:
         return watched_patterns(self._ctx.config.rules, self._ctx.config.profiles.values())

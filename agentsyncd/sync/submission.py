@@ -133,7 +133,7 @@ def _read(ctx: Context, found: Found) -> Reading:
     scanner.scan(ctx.clock())
     if not (session := store.sessions.find(found.adapter.id, found.ref.id)) or session.gone:
         raise AgentSyncError(f"The log of {found.ref.id} is gone", hint="`agentsyncd detect` lists the logs.")
-    reading = Reading(ctx, replace(session, fault=None, fault_key=None))
+    reading = Reading(ctx, replace(session, fault=None, fault_key=None), ctx.config.profiles.values())
     try:
         reading.read()
     except Exception as error:

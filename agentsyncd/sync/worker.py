@@ -7,6 +7,7 @@ Outcomes come back on stdout, a JSON line each.
 from __future__ import annotations
 
 import fcntl
+import gc
 import json
 import os
 import pickle
@@ -24,6 +25,7 @@ from typing import Any, NoReturn
 from agentsyncd.config import text
 from agentsyncd.config.model import MEGABYTE
 from agentsyncd.errors import describe
+from agentsyncd.files import open_lock
 from agentsyncd.store import Store
 from agentsyncd.sync.context import Context, Report, Target, put_in_force
 from agentsyncd.sync.deliver import Courier
@@ -55,7 +57,7 @@ class Worker:
         """Work until nothing is left to do, or the config changes."""
         with (
             ThreadPoolExecutor(max(len(self._ctx.targets), 1)) as pool,
-            open(self._store.home.lock("sessions"), "ab") as claims,
+            open(open_lock(self._store.home.lock("sessions")), "wb") as claims,
         ):
             while self._ctx.is_current():
                 was_sending = self._is_sending()
@@ -165,6 +167,7 @@ def main() -> NoReturn:
     os.dup2(2, 1)  # What a plugin prints goes nowhere.
     try:
         os.nice(orders.niceness)
+        gc.set_threshold(100_000)  # Parsing makes many objects and almost no cycles.
         with Store(orders.home) as store:
             if text.stamp(orders.home.config) == orders.configuration.stamp:
                 ctx = replace(put_in_force(store, orders.configuration, time.time()), report=report)

@@ -42,7 +42,7 @@ def run_peer(name, home, work):
         "HOME": str(home),
         "USER": home.name,
         "LANG": "C.UTF-8",
-        "PATH": f"{environment}/bin:/usr/bin:/bin",
+        "PATH": f"{environment}/bin:/usr/bin:/bin:/usr/sbin",
     }
     return measure([*_OFFLINE, *command], env=env | _QUIET, cwd=home)
 

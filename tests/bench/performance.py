@@ -101,9 +101,8 @@ class Bench:
         print(f"idle for 300 s: {share:.3f}% CPU, {sum(rss_mb(pid)):.0f} MB")
         for log in (machine.claude(finished=False), machine.codex(finished=False)):
             share = cpu_share(pid, 30, lambda: (log.turn(), time.sleep(0.2)))  # noqa: B023
-            print(
-                f"{type(log).__name__} written 5 times a second: {share:.2f}% CPU, {len(family(pid)) - 1} workers"
-            )
+            workers = len(family(pid)) - 1
+            print(f"{type(log).__name__} written 5 times a second: {share:.2f}% CPU, {workers} workers")
 
     def latency(self):
         machine, endpoint, delays = self.machine(), Endpoint(), []
@@ -134,8 +133,8 @@ def report(label, home, cost):
     logs = [*home.glob(".claude/**/*.jsonl"), *home.glob(".codex/**/*.jsonl")]
     megabytes = sum(path.stat().st_size for path in logs) / 1e6
     print(
-        f"{label}: {megabytes:.0f} MB in {cost.cpu:.1f} s CPU ({megabytes / cost.cpu:.1f} MB/s), {cost.wall:.1f} s"
-        f" wall; peak RSS {cost.total_mb:.0f} MB in all, {cost.largest_mb:.0f} MB in one process"
+        f"{label}: {megabytes:.0f} MB in {cost.cpu:.1f} s CPU ({megabytes / cost.cpu:.1f} MB/s),"
+        f" {cost.wall:.1f} s wall; peak RSS {cost.total_mb:.0f} MB in all, {cost.largest_mb:.0f} MB in one process"
     )
     return megabytes / cost.cpu
 

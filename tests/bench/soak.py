@@ -124,9 +124,8 @@ def main():
             soak.machine.stop_daemons()
         faults = soak.faults()
         print(f"kills: {dict(soak.kills)}")
-        print(
-            f"{len(soak.prompts)} sessions, {len(soak.endpoint.attempts)} attempts, {len(soak.endpoint.stored)} revisions stored"
-        )
+        attempts, stored = len(soak.endpoint.attempts), len(soak.endpoint.stored)
+        print(f"{len(soak.prompts)} sessions, {attempts} attempts, {stored} revisions stored")
         print(", ".join(f"{name}: {count}" for name, count in faults.items()))
         if faults.total():
             print(soak.machine.run("status").stdout)
