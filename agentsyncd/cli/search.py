@@ -6,6 +6,7 @@ import itertools
 import json
 import sys
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import click
 
@@ -24,8 +25,14 @@ from agentsyncd.sync.readback import Readback, Unavailable
 
 NAMED = 5
 """So many payloads that could not be read are named; more are counted."""
-Matches = dict[Hit, list[str]]
-"""One session's matching lines, each with the destinations whose copy has it."""
+
+
+class Line(NamedTuple):
+    copies: list[Entry]
+    """All of its session's deliveries."""
+    hit: Hit
+    destinations: list[str]
+    """Those whose copy has it."""
 
 
 @click.command("grep")
@@ -41,10 +48,11 @@ def grep_command(pattern: str, ignore_case: bool, fixed: bool, to: str | None, a
     """
     search = Search(pattern, ignore_case=ignore_case, fixed=fixed)
     app = open_app()
-    lost: list[Unavailable] = []
+    as_text = _print_by_session if sys.stdout.isatty() else _print_as_fields
     with Readback(app.store, app.config) as readback:
-        sessions = _matching_sessions(readback, app.entries(to=to), search, lost)
-        count = _print_as_json(sessions) if as_json else sum(_print(*each) for each in sessions)
+        sweep = _Sweep(readback, search)
+        count = (_print_as_json if as_json else as_text)(sweep.lines(app.entries(to=to)))
+    lost = sweep.lost
     for error in lost[:NAMED]:
         warn(f"Not searched: {error.message}", error.hint)
     if len(lost) > NAMED:
@@ -53,57 +61,80 @@ def grep_command(pattern: str, ignore_case: bool, fixed: bool, to: str | None, a
     sys.exit(int(not count))
 
 
-def _matching_sessions(
-    readback: Readback, entries: list[Entry], search: Search, lost: list[Unavailable]
-) -> Iterator[tuple[Entry, Matches]]:
-    for _, group in itertools.groupby(entries, lambda entry: entry.session):
-        # Remote copies first, so that a line's `seq` is that of the copy that `show` prints.
-        copies = sorted(group, key=lambda entry: entry.destination_name == ARCHIVE)
-        matches: Matches = {}
+class _Sweep:
+    """Lines are passed on as they are found. Of each, only its hash is kept, until its session is done."""
+
+    def __init__(self, readback: Readback, search: Search) -> None:
+        self._readback = readback
+        self._search = search
+        self.lost: list[Unavailable] = []
+
+    def lines(self, entries: list[Entry]) -> Iterator[Line]:
+        for _, group in itertools.groupby(entries, lambda entry: entry.session):
+            # Remote copies first, so that a line's `seq` is that of the copy that `show` prints.
+            copies = sorted(group, key=lambda entry: entry.destination_name == ARCHIVE)
+            yield from self._merged(copies)
+
+    def _merged(self, copies: list[Entry]) -> Iterator[Line]:
+        unprinted = {entry: set(map(hash, self._hits(entry))) for entry in copies[1:]}
         for entry in copies:
-            if not (row := readback.latest(entry)):
-                continue
+            own = unprinted.pop(entry, None)
+            for hit in self._hits(entry) if own is None or own else ():
+                if own is None or hash(hit) in own:
+                    others = [other for other, hashes in unprinted.items() if hash(hit) in hashes]
+                    for other in others:
+                        unprinted[other].remove(hash(hit))
+                    yield Line(copies, hit, [each.destination_name for each in (entry, *others)])
+
+    def _hits(self, entry: Entry) -> Iterator[Hit]:
+        if row := self._readback.latest(entry):
             try:
-                with readback.open(entry, row) as file:
-                    for hit in search.hits(Conversation(file)):
-                        matches.setdefault(hit, []).append(entry.destination_name)
+                with self._readback.open(entry, row) as file:
+                    yield from self._search.hits(Conversation(file))
             except Unavailable as error:
-                lost.append(error)
-        if matches:
-            yield next((entry for entry in copies if entry.title), copies[0]), matches
+                self.lost.append(error)
 
 
-def _print(entry: Entry, matches: Matches) -> int:
-    if not sys.stdout.isatty():
-        for hit, names in matches.items():
-            click.echo("\t".join(map(one_line, (entry.session_id, ",".join(names), hit.label, hit.text))))
-        return len(matches)
-    width = screen_width()
-    title = clipped(one_line(entry.title or ""), width - len(entry.session_id) - 2)
-    click.echo(f"{paint(one_line(entry.session_id), fg='magenta')}  {paint(title, bold=True)}")
-    places = max(len(",".join(names)) for names in matches.values())
-    for hit, names in matches.items():
-        place = f"  {','.join(names):{places}}  {clipped(one_line(hit.label), 12):12}  "
-        before, match, after = hit.around(max(width - len(place), 30))
-        click.echo(paint(place, dim=True) + before + paint(match, fg="red", bold=True) + after)
-    return len(matches)
-
-
-def _print_as_json(sessions: Iterable[tuple[Entry, Matches]]) -> int:
+def _print_as_fields(lines: Iterable[Line]) -> int:
     count = 0
-    for entry, matches in sessions:
-        for hit, names in matches.items():
-            record = {
-                "sessionId": entry.session_id,
-                "agent": entry.agent,
-                "destinations": names,
-                "seq": hit.seq,
-                "kind": hit.kind,
-                "timestamp": hit.timestamp,
-                "text": hit.text,
-            }
-            click.echo(f"{',' if count else '['}\n  {json.dumps(record)}", nl=False)
+    for copies, hit, names in lines:
+        print("\t".join(map(one_line, (copies[0].session_id, ",".join(names), hit.label, hit.text))))
+        count += 1
+    sys.stdout.flush()
+    return count
+
+
+def _print_by_session(lines: Iterable[Line]) -> int:
+    count, width = 0, screen_width()
+    for copies, group in itertools.groupby(lines, lambda line: line.copies):
+        session_id = one_line(copies[0].session_id)
+        title = one_line(next((entry.title for entry in copies if entry.title), ""))
+        click.echo(
+            f"{paint(session_id, fg='magenta')}  {paint(clipped(title, width - len(session_id) - 2), bold=True)}"
+        )
+        widest = len(",".join(entry.destination_name for entry in copies))
+        for _, hit, names in group:
+            place = f"  {','.join(names):{widest}}  {clipped(one_line(hit.label), 12):12}  "
+            before, match, after = hit.around(max(width - len(place), 30))
+            click.echo(paint(place, dim=True) + before + paint(match, fg="red", bold=True) + after)
             count += 1
+    return count
+
+
+def _print_as_json(lines: Iterable[Line]) -> int:
+    count = 0
+    for copies, hit, names in lines:
+        record = {
+            "sessionId": copies[0].session_id,
+            "agent": copies[0].agent,
+            "destinations": names,
+            "seq": hit.seq,
+            "kind": hit.kind,
+            "timestamp": hit.timestamp,
+            "text": hit.text,
+        }
+        print(f"{',' if count else '['}\n  {json.dumps(record)}", end="")
+        count += 1
     click.echo("\n]" if count else "[]")
     return count
 

@@ -96,6 +96,8 @@ def _caveat(entry: Entry, row: PayloadRow) -> str | None:
         return f"This is revision {row.revision}, which was sent. The session is now {entry.state}."
     if entry.state in (State.ACTIVE, State.QUEUED):
         return "This is out of date: the session or the config has changed, and it will be judged again."
+    if entry.state in (State.SKIPPED, State.REJECTED):
+        return f"This will not be sent: it is {entry.state}."
     return None
 
 

@@ -6,9 +6,11 @@ import os
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from agentsyncd.config.model import Config, Limits
 from agentsyncd.errors import AgentSyncError
@@ -41,11 +43,10 @@ _USER_AND_PASSWORD = re.compile(r"^(\w+://)?.*@", re.DOTALL)
 _UNWRITABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff]")
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(Struct, frozen=True):
     command: tuple[str, ...]
     """An absolute executable, and whatever must come before `run`."""
-    environment: Mapping[str, str] = field(default_factory=dict)
+    environment: dict[str, str] = {}
     user_home: str | None = None
     """None in a file that a package installs for every user."""
 

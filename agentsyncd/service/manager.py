@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import shutil
-import subprocess
 from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from agentsyncd.errors import AgentSyncError
 from agentsyncd.files import atomic_write
 from agentsyncd.service.job import Job, carried
+
+if TYPE_CHECKING:
+    import subprocess
 
 CALL_SECONDS = 100
 """Longer than systemd itself waits for a service to start."""
@@ -90,6 +92,8 @@ class Manager(ABC):
 
 def call(*command: str) -> subprocess.CompletedProcess[str]:
     """A tool that is missing or hangs has failed like any other."""
+    import subprocess  # Late, because `status` reads the service file and calls nothing.
+
     if not shutil.which(command[0]):
         return subprocess.CompletedProcess(command, 127, "", f"{command[0]} is not installed")
     try:

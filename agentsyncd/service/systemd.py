@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from subprocess import CompletedProcess
+from typing import TYPE_CHECKING
 
 from agentsyncd.errors import AgentSyncError, ConfigError
 from agentsyncd.service.job import Job
 from agentsyncd.service.manager import SEE_LOGS, Manager, NoManager, call, complaint, insist
+
+if TYPE_CHECKING:
+    from subprocess import CompletedProcess
 
 UNIT = "agentsyncd.service"
 _TEMPLATE = """\

@@ -1,7 +1,10 @@
 import json
 
 import pytest
+from click.testing import CliRunner
 
+from agentsyncd.cli import cli
+from agentsyncd.errors import GateRefused
 from tests.support.logs import LONG_AGO, token
 from tests.support.machine import wait_until
 from tests.support.terminal import on_terminal
@@ -176,3 +179,16 @@ def test_a_running_daemon_carries_on_after_a_submission_under_other_variables(ma
     machine.claude().turn()
     wait_until(lambda: len(endpoint.transcripts) == 2)
     assert [each["privacy"]["profile"] for each in endpoint.transcripts] == ["research", "strict"]
+
+
+@pytest.mark.parametrize("fault", [GateRefused("a finding remains"), ValueError("Private words")])
+def test_when_the_gate_or_the_redactor_fails_nothing_is_sent_or_quoted(machine, endpoint, monkeypatch, fault):
+    def fail(*_, **__):
+        raise fault
+
+    monkeypatch.setattr("agentsyncd.privacy.redactor.Redactor.seal", fail)
+    machine.send_to(endpoint.url)
+    result = CliRunner().invoke(cli, ["submit", machine.claude().turn("Private words").id, "--yes"])
+    assert (result.exit_code, endpoint.attempts) == (1, [])
+    assert "is not sent" in result.stderr
+    assert "Private words" not in result.output

@@ -25,6 +25,7 @@ class Hit:
     """What comes before the first match, the match, and what follows."""
     seq: int | None = field(compare=False)
     repeat: int = 0
+    """How often this very line has come before in its copy."""
 
     @property
     def text(self) -> str:
@@ -52,10 +53,10 @@ class Search:
             ) from None
 
     def hits(self, conversation: Conversation) -> Iterator[Hit]:
-        seen: Counter[Hit] = Counter()
+        seen: Counter[int] = Counter()
         for hit in self._lines(conversation.passages()):
-            yield replace(hit, repeat=seen[hit])
-            seen[hit] += 1
+            yield replace(hit, repeat=seen[hash(hit)]) if hash(hit) in seen else hit
+            seen[hash(hit)] += 1
         if not seen:  # The title and the folder mostly repeat what the events say.
             facts = (conversation.title, *conversation.facts())
             yield from self._lines(fact for fact in facts if fact.label in _FROM_THE_LOG)
