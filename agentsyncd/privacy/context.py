@@ -142,7 +142,7 @@ class Context:
             if 0 < len(last) < 64 and (role == "person" or b" " not in last):
                 return [Finding(start, end, Detector(role, "identity"), last)]
         if (
-            not _LONE_WORD.search(output)
+            not _has_lone_word(output)
             or not _PRINTS_SECRET.search(call.lower())
             or _PRINTS_OTHER.search(call)
         ):
@@ -168,6 +168,10 @@ class Context:
                         finding._replace(start=start + finding.start, end=start + finding.end)
                     )
         return walker.found
+
+
+def _has_lone_word(output: bytes) -> bool:
+    return any(len(line) >= 6 and b" " not in line for line in output.split(b"\n"))
 
 
 def _is_answer(word: values.Value, *, password: bool, among: int) -> bool:

@@ -1,4 +1,4 @@
-"""Secrets that take several lines, or whose name is on another line: keys, tables, lists."""
+"""Secrets that take several lines, or whose name is on another line: tables, lists, sections."""
 
 from __future__ import annotations
 
@@ -6,18 +6,11 @@ import re
 from collections.abc import Iterable, Iterator
 
 from agentsyncd.privacy.detect import shapes, values
-from agentsyncd.privacy.detect.names import Promise, promise
+from agentsyncd.privacy.detect.names import Promise, is_about_a_credential, promise
 from agentsyncd.privacy.detect.rules import Match, Span, expand, vocabulary
 from agentsyncd.privacy.detect.views import decode_base64
 
 _GUTTER = expand("<<gutter>>").encode()
-# Between two lines of a key: newlines, real or escaped, with quotes, comment signs or line numbers.
-_GAP = rb"""(?:\\{1,8}[nr]|\n%s|[ \t\r"'`,+\\#>*]|//[ ]|&#1[03];|<br/?>){0,60}+""" % _GUTTER
-_KEY_END = rb"-{4,5} ?END[A-Z0-9 ]{0,40}-{4,5}"
-_KEY_HEADER = rb"(?:Proc-Type|DEK-Info|Version|Comment|Charset): [^\n\\\xff]{0,100}"
-_KEY_LINE = re.compile(rb"%s(?:(%s)|%s|((?:[A-Za-z0-9+/=]|\\/)++))" % (_GAP, _KEY_END, _KEY_HEADER))
-_INSIDE_BLOCK = re.compile(rb"(?:[A-Za-z0-9+/]{40}|-----)(?:\r?\n|\\n){1,2}[^\n]{0,20}\Z")
-_PUBLIC_DER = re.compile(rb"MII[A-Za-z0-9+/]{3}(?:CC|AN)|MF[kw]|iVBOR|/9j/|R0lGO|H4sI|UEsD")
 _MOST_IDLE_ROWS = 50
 _ROW_GUTTER = re.compile(rb" *\d+(?:\t|\xe2\x86\x92)")
 _CELL = {
@@ -41,56 +34,11 @@ _CODE = re.compile(
 _SECRET_KIND = re.compile(rb'kind"?: "?Secret\b')
 _ENTRY = re.compile(rb"""\r?\n(%s)"?[\w.-]{1,100}"?: ["']?([^\s"']+)["']?,?""" % _GUTTER)
 _VALUE_ABOVE = re.compile(rb"""(?:- |\{\s{0,40}")[Vv]alue"?: ?([^\s,]+),?\s{0,40}"?\Z""")
+_HEADING = re.compile(rb"[\w-]+\Z")
+_SECTION_ENTRY = re.compile(rb"""["']?,?(\r?\n%s| ?)["']?([\w.@-]{1,60})["']? ?[:=] ?""" % _GUTTER)
 _SEED_START = re.compile(rb"\b[a-z]{3,8}\b")
 _SEED_LIKE = re.compile(rb"\b(?:[a-z]{3,8}+[\s,\"'`\d.):]{1,12}+){11}")
 _SEED_WORD = re.compile(rb"(?:[\s,\"'`]|\d{1,2}[.):]?){0,12}+([a-z]{3,8})\b")
-
-
-def _key_end(text: bytes, at: int) -> tuple[int, int]:
-    """Where the lines of a key that begin at `at` end, and how much base64 they hold."""
-    end, size, full = at, 0, True
-    while line := _KEY_LINE.match(text, at):
-        at = line.end()
-        if line[1]:
-            return at, size
-        if body := line[2]:
-            short = len(body) < 20
-            if short and (not full or shapes.wordiness(body) > 0.6):
-                # Only the last line is short, but a PGP checksum or the END line may follow it.
-                after = _KEY_LINE.match(text, at)
-                if not (after and after[1]):
-                    break
-            end, size, full = at, size + len(body) * (size >= 128 or shapes.is_random(body[:64])), not short
-    return end, size
-
-
-def private_key(text: bytes, match: Match) -> Iterable[Span]:
-    """From the BEGIN line to the END line, or to where the key was cut short."""
-    end, size = _key_end(text, match.end())
-    return [(match.start(), end)] if size >= 20 else ()
-
-
-def key_body(text: bytes, match: Match) -> Iterable[Span]:
-    """A key without its header, from the last group on."""
-    start = match.start(match.re.groups)
-    end, size = _key_end(text, start)
-    return [(start, end)] if size >= 32 else ()
-
-
-def headless_key(text: bytes, start: int, end: int) -> Span | None:
-    """Lines of base64 as wide as a key's, with nothing about them to say that they are public."""
-    line = text[start:end]
-    if (
-        _INSIDE_BLOCK.search(text, max(0, start - 90), start)
-        or _PUBLIC_DER.match(line)
-        or not shapes.is_mixed(line)
-    ):
-        return None
-    end, size = _key_end(text, start)
-    ending = text[max(start, end - 40) : end]
-    if ending.endswith(b"--"):
-        return (start, end) if b"PRIVATE" in ending else None
-    return (start, end) if size >= 128 and decode_base64(line) is None else None
 
 
 def _lines(text: bytes, at: int) -> Iterator[tuple[int, bytes]]:
@@ -116,7 +64,9 @@ def _heading(line: bytes) -> tuple[bytes, int, dict[int, Promise]] | None:
     for delimiter in _CELL:
         if delimiter in line.strip() or (delimiter == b"|" and b"\xe2\x94" in line):
             names = [name for _, name in _cells(line, delimiter)]
-            if all(re.fullmatch(rb"[\w #*./()-]{0,40}", name) for name in names):
+            if sum(map(bool, names)) > 1 and all(
+                re.fullmatch(rb"[\w #*./()-]{0,40}", name) for name in names
+            ):
                 columns = {index: promise(name) for index, name in enumerate(names) if promise(name)}
                 return (delimiter, len(names), columns) if columns else None
     return None
@@ -203,6 +153,25 @@ def kubernetes(text: bytes, match: Match) -> Iterator[Span]:
         ):
             yield entry.span(2)
         at = entry.end()
+
+
+def section(text: bytes, match: Match) -> Iterator[Span]:
+    """The entries under a heading such as `passwords:` or `[tokens]`."""
+    heading = _HEADING.search(text, max(0, match.start() - 40), match.start())
+    name = (heading[0] if heading else b"") + match[0]
+    if not (expected := promise(name)):
+        return
+    at, indented = match.end(), match[0].rstrip().endswith(b":")
+    while (entry := _SECTION_ENTRY.match(text, at)) and (not indented or entry[1].endswith(b" ")):
+        value = values.read_value(text, entry.end())
+        if not value:
+            return
+        guessable = expected is not Promise.MAYBE and values.stands_out(
+            value.text, expected=expected is Promise.PASSWORD
+        )
+        if not is_about_a_credential(entry[2]) and (guessable or values.is_long_token(value.text)):
+            yield values.whole(text, value)
+        at = value.end
 
 
 def value_above(text: bytes, match: Match) -> Iterable[Span]:

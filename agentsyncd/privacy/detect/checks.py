@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import unquote_to_bytes
 
-from agentsyncd.privacy.detect import blocks, pii, prose, shapes, values
+from agentsyncd.privacy.detect import blocks, keys, pii, prose, runs, shapes, values
 from agentsyncd.privacy.detect.names import Promise, promise
 from agentsyncd.privacy.detect.rules import Match, Span, vocabulary
 from agentsyncd.privacy.detect.views import decode_base64
@@ -65,8 +65,12 @@ def _named(text: bytes, match: Match, *, literal: bool = True) -> Iterable[Span]
         value = values.read_value(text, default.start(1), literal=True)
     else:
         value = values.read_value(text, match.end(), literal=literal)
-    if not value:
-        return ()
+    if not value or (
+        match[0].endswith(b">")
+        and b"=>" not in match[0]
+        and b"</" not in text[value.end : value.end + values.GLANCE]
+    ):
+        return ()  # Or it is no tag, but a placeholder: `<password>@<host>`.
     if name in (b"PASS", b"Pass", b"pass") and not value.literal:
         accepted = values.stands_out(value.text, expected=True) and not value.text.lower().startswith(b"test")
     else:
@@ -165,7 +169,9 @@ def _unknown_flag(text: bytes, match: Match) -> Iterable[Span]:
 def _quoted_password(text: bytes, match: Match) -> Iterable[Span]:
     """Unquoted, it must stand out: `identified by` is also English."""
     value = values.read_value(text, match.end())
-    if value and values.is_password(value.text) and (value.literal or values.stands_out(value.text)):
+    if not value or (value.text in shapes.dictionary() and match[0].startswith(b"identified")):
+        return ()
+    if values.is_password(value.text) and (value.literal or values.stands_out(value.text)):
         return [(value.start, value.end)]
     return ()
 
@@ -173,7 +179,7 @@ def _quoted_password(text: bytes, match: Match) -> Iterable[Span]:
 def _is_user_password(value: bytes) -> bool:
     """What follows `user:` may also be a group, a port or a tag."""
     plain = value.lower() in shapes.dictionary() or re.fullmatch(
-        rb"[\d.]{1,6}|//.*|www-data|[HMSYmd%:TZ-]+", value
+        rb"[\d.]{1,6}|[/:].*|www-data|[HMSYmd%:TZ-]+", value
     )
     return not plain and values.is_password(value[: values.GLANCE])
 
@@ -259,6 +265,8 @@ CHECKS: dict[str, Check] = {
         lambda value: values.is_long_token(value[: values.GLANCE]) or values.stands_out(value, expected=True)
     ),
     "kubernetes": blocks.kubernetes,
+    "labelled": runs.labelled,
+    "section": blocks.section,
     "value-above": blocks.value_above,
     "account-prose": prose.near_account_word,
     "unknown-flag": _unknown_flag,
@@ -268,8 +276,8 @@ CHECKS: dict[str, Check] = {
     "assigned": _assigned,
     "arguments": _arguments,
     "cookies": _cookies,
-    "private-key": blocks.private_key,
-    "key-body": blocks.key_body,
+    "private-key": keys.private_key,
+    "key-body": keys.key_body,
     "table": blocks.table,
     "insert": blocks.insert,
     "codes": blocks.codes,

@@ -71,6 +71,11 @@ def _promise(name: bytes) -> Promise:
     return Promise(earlier - 1) if earlier in (Promise.TOKEN, Promise.PASSWORD) else Promise.NOTHING
 
 
+def is_about_a_credential(name: bytes) -> bool:
+    """`key_id`, `user`: whether it names a fact that goes with a credential."""
+    return not vocabulary("about_suffix").isdisjoint(_parts(name)[-1:])
+
+
 def names_a_credential(value: bytes) -> bool:
     """Whether a value made of words is itself such a name, as in `field = "db_password"`."""
     return not vocabulary("credential_word").isdisjoint(_parts(value))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from agentsyncd.privacy.detect import blocks, shapes, values
-from agentsyncd.privacy.detect.rules import Detector, Finding, Span, compile_bytes, vocabulary
+from agentsyncd.privacy.detect import keys, shapes, values
+from agentsyncd.privacy.detect.rules import Detector, Finding, Match, Span, compile_bytes, vocabulary
 from agentsyncd.privacy.detect.views import decode_base64
 
 ALONE = Detector("random-token")
@@ -26,6 +26,8 @@ _PARTS_AFTER = re.compile(rb"(?:[.|~][\w+/=-]{6,200}){0,4}")
 _PARTS_BEFORE = re.compile(rb"(?:[\w-]{1,60}[.|~]){1,4}\Z")
 _BARE_LINE = re.compile(rb"[ \t`\"'>*-]*(?:\w{1,8}[.|~])?")
 _EXTENSION = re.compile(rb"\.[A-Za-z]{1,5}\b(?![-+/])")
+# Hashes and times inside a name, the alphabet, and names in snake case.
+_NOT_RANDOM = re.compile(rb"[0-9a-f]{16}|\d{8}|(?i:abcdefghij)|(?:_[a-z0-9]{2,}){3}")
 _PREFIXED = re.compile(rb"(?:[A-Za-z][a-z0-9]{1,11}[_-]){1,3}([\w-]{20,})")
 # IPFS, Bitcoin and Ethereum addresses, public SSH keys, DER and images.
 _PUBLIC = re.compile(rb"Qm\w{44}$|[13][^0OIl_+/-]{32,33}$|0x|AAAA|MI[IG]|MF[kw]|iVBOR|R0lGO")
@@ -47,7 +49,7 @@ def random_runs(text: bytes) -> list[Span]:
 
 def judge_run(text: bytes, start: int, end: int) -> Finding | None:
     line = text[start : min(end, start + 72)].split(maxsplit=1)[0]
-    if len(line) in _KEY_WIDTHS and (key := blocks.headless_key(text, start, start + len(line))):
+    if len(line) in _KEY_WIDTHS and (key := keys.headless_key(text, start, start + len(line))):
         return Finding(*key, _KEY, text[slice(*key)])
     if not 16 <= end - start <= 512 or text[start - 1 : start] in (b"\\", b"%", b"@", b"#"):
         return None
@@ -71,13 +73,20 @@ def judge_run(text: bytes, start: int, end: int) -> Finding | None:
     return None
 
 
+def labelled(text: bytes, match: Match) -> list[Span]:
+    """The match's group, if the words nearby call it a secret."""
+    finding = judge_run(text, match.start(1), match.end(1))
+    return [(finding.start, finding.end)] if finding and finding.detector == _LABELLED else []
+
+
 def _words_before(text: bytes, start: int) -> bytes:
     """The start of the run's line, or the line above if that ends in a colon and this one is bare."""
     above, _, line = text[max(0, start - 160) : start].rpartition(b"\n")
     if not _BARE_LINE.fullmatch(line):
         return line[-90:]
-    above = above.rstrip(b"\n `").rpartition(b"\n")[2]
-    return above if above.endswith((b":", b"Bearer", b"=")) else b""
+    ruled = above.endswith(b"---")  # A table of one column.
+    above = above.rstrip(b"\n `-").rpartition(b"\n")[2]
+    return above if ruled or above.endswith((b":", b"Bearer", b"=")) else b""
 
 
 def _label(before: bytes, run: bytes) -> bool | None:
@@ -87,9 +96,11 @@ def _label(before: bytes, run: bytes) -> bool | None:
     words = [word.lower() for word in _LABEL.findall(before)]
     uuid = shapes.UUID.fullmatch(run) is not None
     hexadecimal = uuid or shapes.HEX.fullmatch(run) is not None
+    # Commits, digests and ids have these lengths, and 32 digits are more often a key.
+    hash_like = uuid or (hexadecimal and len(run) != 32)
     label = None
     for distance, word in enumerate(reversed(words[-5:] if uuid else words[-10:])):
-        if word in vocabulary("harmless_label") or (hexadecimal and word in vocabulary("hash_label")):
+        if word in vocabulary("harmless_label") or (hash_like and word in vocabulary("hash_label")):
             if distance < 2 or hexadecimal:
                 return False
             label = False
@@ -130,11 +141,7 @@ def _could_be_little_else(run: bytes) -> bool:
     body = prefixed[1] if prefixed else run
     if not (20 if prefixed else 32) <= len(body) <= 200 or not shapes.is_mixed(body) or _PUBLIC.match(run):
         return False
-    if (
-        shapes.wordiness(body) >= 0.4
-        or re.search(rb"[0-9a-f]{16}|\d{8}", body)
-        or not values.is_long_token(run)
-    ):
+    if shapes.wordiness(body) >= 0.4 or _NOT_RANDOM.search(body) or not values.is_long_token(run):
         return False
     decoded = decode_base64(run)
     return decoded is None or (b" " not in decoded and shapes.wordiness(decoded) < 0.6)

@@ -20,6 +20,7 @@ _NOT_ALNUM = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 _TEMPLATE = re.compile(
     rb"""\$\{.*|\$\(.*|\{\{.*|<%.*|\#\{.*|\\\(.*|%\(\w+\).*|%\w+%|%[-\d.]*[a-z]|\$env:\w+|\$\d|:[a-z_]+
     |<[^<>]*>|<[A-Za-z_-]+|\{[\w.\[\]'"():!, -]*\}?|\[[A-Za-z _:.-]*\]?|\([A-Za-z _-]*\)?|__\w+__|@\w+@
+    |!(?:[A-Z][a-z]+)+|![a-z_]+
     |\$[A-Z_][A-Z0-9_]*|\$[a-z_]+(?:[A-Z][a-z]+)*|ENC[\[(].*|(?:op|vault|arn|secret|ssm|ref\+\w+):[/a].*""",
     re.VERBOSE | re.DOTALL,
 )
@@ -28,6 +29,11 @@ _FILLER = re.compile(rb"\*{3}|\.{3}|x{5}|X{5}|#{4}|\xe2\x80[\xa2\xa6]|\xe2\x97\x
 _LOCATION = re.compile(
     rb"(?:~|\.{1,2}|\$\w+)?/[\w.@/*-]*|[A-Za-z]:\\.*|[a-z][a-z0-9+]*://.*|\\\\\w.*"
     rb"|[\w.@/-]+\.(?:[a-z]{2,4}|swift|p12|p8|properties|c|h)(?::\d+){0,2}"
+)
+_PLAIN_CODE = re.compile(rb"\$[a-z_]+(?:->|\[|\{)|[a-z_]{3,}\([$&*]?[a-z_.]+[,)]?$|[(\[][\"']|\\x\d\d$")
+_PATTERN = re.compile(
+    rb"\[[^\]]{0,60}(?:a-[zf]|A-[ZF]|0-9|\\[wdsx])"
+    rb"|^[/^(]*(?:\(\?|\\[dws][+*{]|\.[*+])|\(\?[:=!]|^[a-z_]+(?:\|[a-z_]+)+$"
 )
 _REFERENCE = re.compile(
     rb"[&*!@$(\[{]{0,2}([A-Za-z_][\w$]*(?:(?:\??\.|::|->)[A-Za-z_$][\w$]*)*)([(\[<{?!]|$)"
@@ -109,14 +115,22 @@ def is_location(value: bytes) -> bool:
 
 def is_code(value: bytes) -> bool:
     """A call, a look-up or a dotted name, such as `os.environ["KEY"]`."""
+    if _PLAIN_CODE.match(value):
+        return True
     match = _REFERENCE.match(value[:200])
     if not match:
         return False
     name, opener = match.groups()
     if opener in (b"", b"!", b"?"):
         compound = match.end() == len(value) and not name.replace(b"_", b"").isalnum()
-        return compound and not re.search(rb"\d\d(?<!64)(?<!32)(?<!256)", name) and wordiness(name) >= 0.5
+        dated = re.search(rb"\d\d(?<!64)(?<!32)(?<!256)$", name)  # summer.rain2024
+        return compound and not dated and wordiness(name) >= 0.45
     return wordiness(name) >= 0.6 or (name.islower() and value[match.end() : match.end() + 1] in b"\"')")
+
+
+def is_pattern(value: bytes) -> bool:
+    """A regular expression."""
+    return _PATTERN.search(value) is not None
 
 
 def is_public_id(value: bytes) -> bool:

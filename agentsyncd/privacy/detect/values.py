@@ -18,6 +18,10 @@ _OPENING = re.compile(
     (\\{0,7}(?:"{3}|'{3}|["'`])|\xe2\x80[\x9c\x98]|&quot;)""",
     re.VERBOSE,
 )
+# A YAML tag or anchor, or the opening of a here-document.
+_DECORATION = re.compile(
+    rb"""(?:!!\w{1,10}|&[a-z_-]{1,40}) {1,8}(?=\S)|<<[-~]?["']?[A-Z]{2,20}["']?\r?\n[ \t]{0,40}"""
+)
 _CLOSING = {b"\xe2\x80\x9c": b"\xe2\x80\x9d", b"\xe2\x80\x98": b"\xe2\x80\x99"}
 _BARE = re.compile(rb"[^\s\x00-\x1f\xff]{1,%d}" % GLANCE)
 _BARE_END = re.compile(
@@ -35,9 +39,8 @@ _VERSIONED = re.compile(
 _SYMBOL = re.compile(rb"[!@#$%^&*+=?~|]")
 _PLAIN = re.compile(rb"[A-Za-z_.-]+[!?]?")
 _NUMBERED_NAME = re.compile(rb"[A-Za-z_.-]+[-_]?\d")
-_EXPRESSION = re.compile(
-    rb"[/^(]*(?:\(\?|\[\^?(?:\w-\w|\\\w)|\\[dws][+*{]|\.[*+])|\[\w+\]$|[a-z_]+(?:\|[a-z_]+)+$"
-)
+_CONSTANT = re.compile(rb"[A-Z]{2,12}\d?(?:_[A-Z]{1,12}\d{0,4}|_\d{1,4}){2,}|\d+\.\d+|\[\w+\]")
+_MARKUP = re.compile(rb"\]\(|://|^--|^:\w+:`|^[A-Z]<")
 _NAMED_PART = re.compile(rb"[A-Za-z_.-]{3,}(?:[=:/]|\+\+)|@[a-z]+")
 _PAIRS = {ord(")"): b"(", ord("]"): b"[", ord("}"): b"{", ord(">"): b"<"}
 
@@ -68,6 +71,8 @@ def skip_scheme(text: bytes, at: int) -> int:
 
 def read_value(text: bytes, at: int, *, literal: bool = False) -> Value | None:
     closing = None
+    if decoration := _DECORATION.match(text, at):
+        at = decoration.end()
     if opening := _OPENING.match(text, at):
         at = opening.end()
         closing = _CLOSING.get(opening[1], opening[1])
@@ -113,9 +118,9 @@ def keeps_promise(value: Value, promise: Promise) -> bool:
 
 
 def _is_something_else(value: bytes, literal: bool) -> bool:
-    return (
-        shapes.is_placeholder(value) or shapes.is_location(value) or (not literal and shapes.is_code(value))
-    )
+    if shapes.is_placeholder(value) or shapes.is_location(value) or shapes.is_pattern(value):
+        return True
+    return _CONSTANT.fullmatch(value) is not None or (not literal and shapes.is_code(value))
 
 
 def is_password(value: bytes, *, literal: bool = True) -> bool:
@@ -129,7 +134,7 @@ def is_password(value: bytes, *, literal: bool = True) -> bool:
     if not _PLAIN.fullmatch(value):
         if _NUMBERED_NAME.fullmatch(value) and not literal and names_a_credential(value):
             return False
-        return bool(re.search(rb"\w", value)) and not _EXPRESSION.match(value)
+        return bool(re.search(rb"\w", value))
     if shapes.is_random(value):
         return True
     words = shapes.words_of(value)
@@ -224,6 +229,8 @@ def stands_out(word: bytes, *, expected: bool = False) -> bool:
             word.isalpha() and shapes.is_mixed(word[1:]) and len(word) >= 10 and shapes.wordiness(word) < 0.3
         )
     if is_technical(word) or _is_something_else(word, False) or is_jargon(word) or shapes.is_public_id(word):
+        return False
+    if _MARKUP.search(word):
         return False
     if (named := _NAMED_PART.match(word)) and shapes.wordiness(named[0]) >= 0.6:
         return False

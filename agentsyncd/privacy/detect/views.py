@@ -123,8 +123,10 @@ def _continues(text: bytes, left: bytes, right: re.Match[bytes]) -> bool:
     """Whether the piece after a break is more of the token before it."""
     piece = right[0][:64]
     named = piece.endswith(b"=") and text[right.end() : right.end() + 1].strip()
-    if named or text[right.end() : right.end() + 1] in (b":", b"(") or not re.search(rb"\w", piece):
+    if named or text.startswith((b":", b"(", b" = "), right.end()) or not re.search(rb"\w", piece):
         return False
+    if not shapes.LETTER.search(piece) and len(piece) > 2:
+        return piece.isdigit() and bool(_HEX_END.search(left))
     if shapes.HEX.fullmatch(piece):
         return len(piece) < 7 or bool(_HEX_END.search(left))
     if _NAME.fullmatch(piece) and (len(piece) > 4 or piece.lower() in shapes.dictionary()):
