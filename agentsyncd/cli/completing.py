@@ -38,8 +38,8 @@ def profile_names(_ctx: click.Context, _param: click.Parameter, typed: str) -> l
 
 
 def _config() -> Config | None:
-    from agentsyncd.sync.configuration import read_configuration_quickly
+    from agentsyncd.sync.glance import glance
 
     with suppress(*_FAULTS):
-        return read_configuration_quickly(Home.from_environment()).config
+        return glance(Home.from_environment()).config
     return None

@@ -59,12 +59,12 @@ class _Stopped(BaseException):
 
 
 def _good_config(home: Home, log: FilteringBoundLogger, *, wait: bool) -> Configuration:
-    from agentsyncd.sync.configuration import read_configuration
+    from agentsyncd.sync.configuration import read_configuration_apart
 
     reported = None
     while True:
         try:
-            return read_configuration(home)
+            return read_configuration_apart(home)
         except ConfigError as error:
             if not wait:
                 raise

@@ -16,6 +16,7 @@ from agentsyncd.cli.terminal import plural, say
 from agentsyncd.daemon.single_pass import sync_once
 from agentsyncd.store import Store
 from agentsyncd.store.records import State
+from agentsyncd.sync.glance import keep_glance
 from agentsyncd.sync.health import delivery_problems
 
 _WORDS = {
@@ -45,6 +46,7 @@ def sync_command() -> None:
 
     with _progress(app.store) as on_poll:
         sync_once(app.store, app.configuration, hear, on_poll)
+    keep_glance(app.home, app.configuration)
     sys.exit(int(not _summarize(app, sent)))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from agentsyncd.config import text
 from agentsyncd.config.home import Home
 from agentsyncd.errors import ConfigError
-from agentsyncd.sync.configuration import Configuration, read_configuration
+from agentsyncd.sync.configuration import Configuration, read_configuration_apart
 
 STEADY_SECONDS = 0.3
 
@@ -36,7 +36,7 @@ class ConfigFollower:
                 raise ConfigError(
                     f"{self._home.config} is missing", hint="Restore it, or restart agentsyncd."
                 )
-            configuration = read_configuration(self._home)
+            configuration = read_configuration_apart(self._home)
             if configuration.stamp != stamp:
                 return False
             self.configuration, self.fault, self._had_file = configuration, None, stamp != text.ABSENT

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from agentsyncd.adapters.registry import context_for, installed, is_enabled
+from agentsyncd.adapters.registry import is_enabled
 from agentsyncd.config.home import Home
 from agentsyncd.config.model import Config, DestinationConfig
 from agentsyncd.daemon.instance import running_pid
@@ -17,8 +17,8 @@ from agentsyncd.service import native_manager
 from agentsyncd.store import Store
 from agentsyncd.store.overview import Tally
 from agentsyncd.store.records import DestinationRow, Problem, State
-from agentsyncd.sync.configuration import read_configuration_quickly
-from agentsyncd.sync.health import broken_adapters, delivery_problems, state_problems
+from agentsyncd.sync.glance import Glance, glance
+from agentsyncd.sync.health import delivery_problems, state_problems
 from agentsyncd.transcript import iso_time
 
 _DAEMONS_OWN = ("config/", "watch/")
@@ -66,22 +66,22 @@ def gather_status(home: Home, now: float) -> tuple[Status, ConfigError | None]:
     home.create()
     pid = running_pid(home)
     status = Status(DaemonStatus(pid is not None, pid, home.paused.exists()), _counts([]))
-    config = fault = None
+    seen = fault = None
     try:
-        config = read_configuration_quickly(home).config
+        seen = glance(home)
     except ConfigError as error:
         fault = error
     noted: dict[str, Problem] = {}
     try:
         with Store(home) as store:
             noted = {k: v for k, v in store.notes.problems().items() if pid or not k.startswith(_DAEMONS_OWN)}
-            _add_stored(status, store, config, now)
+            _add_stored(status, store, seen, now)
     except sqlite3.Error as error:
         hint = "Free some disk space, or run `agentsyncd doctor`."
         status.problems.append(Problem(f"The state database cannot be read: {error}", hint))
     if fault and "config/" not in noted:
         noted["config/"] = Problem(fault.message, fault.hint)
-    status.problems[:0] = dict.fromkeys([*noted.values(), *broken_adapters().values()])
+    status.problems[:0] = dict.fromkeys([*noted.values(), *(seen.broken if seen else ())])
     status.problems += drift_problems()
     return status, None if pid else fault
 
@@ -95,15 +95,24 @@ def drift_problems() -> Iterator[Problem]:
         )
 
 
-def _add_stored(status: Status, store: Store, config: Config | None, now: float) -> None:
+def _add_stored(status: Status, store: Store, seen: Glance | None, now: float) -> None:
     tallies = store.overview.tallies()
     unsent = [tally.oldest for tally in tallies if tally.state in (State.QUEUED, State.APPROVED)]
     scanned_at = store.notes.time("scanned_at")
     status.daemon.last_scan_at = iso_time(scanned_at) if scanned_at else None
     status.daemon.oldest_unsent_at = iso_time(min(unsent)) if unsent else None
     status.counts = _counts(tallies)
-    if config:
-        status.sources = list(_sources(config, store.overview.sessions_by_agent()))
+    if seen:
+        config, sessions = seen.config, store.overview.sessions_by_agent()
+        status.sources = [
+            SourceStatus(
+                agent,
+                is_enabled(agent, config),
+                [Root(r, os.path.isdir(r)) for r in roots],
+                sessions.get(agent, 0),
+            )
+            for agent, roots in seen.roots.items()
+        ]
         status.destinations = [
             _destination(store.destinations.find(each), each, tallies)
             for each in config.destinations.values()
@@ -133,17 +142,6 @@ def _destination(
         counts=_counts([tally for tally in tallies if row and tally.destination == row.id]),
         needs_attention=bool(row and row.needs_attention),
     )
-
-
-def _sources(config: Config, sessions: dict[str, int]) -> Iterator[SourceStatus]:
-    for agent, adapter in installed().adapters.items():
-        try:
-            roots = [
-                Root(str(root), os.path.isdir(root)) for root in adapter.roots(context_for(agent, config))
-            ]
-        except Exception:
-            roots = []  # The scan meets the same fault, and reports it.
-        yield SourceStatus(agent, is_enabled(agent, config), roots, sessions.get(agent, 0))
 
 
 def _root_problems(config: Config, sources: list[SourceStatus]) -> Iterator[Problem]:

@@ -1,20 +1,19 @@
-"""The config, checked against what is installed. Checking needs pydantic, which is slow to import and large,
-so the result is cached for as long as nothing that it depends on changes."""
+"""The config, checked against what is installed."""
 
 from __future__ import annotations
 
-import hashlib
-import os
-from contextlib import suppress
+import pickle
+import sys
 
 import msgspec
 
-from agentsyncd import __version__
 from agentsyncd.adapters.registry import installed
 from agentsyncd.config import text
 from agentsyncd.config.home import Home
 from agentsyncd.config.model import Config
-from agentsyncd.files import atomic_write
+from agentsyncd.errors import AgentSyncError, ConfigError
+
+CHECK_SECONDS = 60
 
 
 class Configuration(msgspec.Struct, frozen=True):
@@ -35,23 +34,39 @@ def check_config(data: bytes | None, home: Home) -> Config:
     return load_config(data, home, agents=lambda: installed().names(), pattern_fault=_pattern_fault)
 
 
-def read_configuration_quickly(home: Home) -> Configuration:
-    """For commands that only look. What is sent is always judged by `read_configuration`."""
-    variables = sorted(item for item in os.environ.items() if item[0].startswith(("AGENTSYNC_", "HOME")))
-    inputs = ascii((__version__, text.stamp(home.config), [v for v in variables if v[0] != "AGENTSYNC_KEY"]))
-    key = hashlib.sha256(inputs.encode()).hexdigest()
-    path = home.cache / "config.json"
-    with suppress(OSError, msgspec.DecodeError):
-        cached_key, cached = msgspec.json.decode(path.read_bytes(), type=tuple[str, Configuration])
-        if cached_key == key:
-            return cached
-    configuration = read_configuration(home)
-    with suppress(OSError, UnicodeError), atomic_write(path) as file:
-        file.write(msgspec.json.encode((key, configuration)))
-    return configuration
-
-
 def _pattern_fault(pattern: str) -> str | None:
     from agentsyncd.privacy.patterns import pattern_fault
 
     return pattern_fault(pattern)
+
+
+def read_configuration_apart(home: Home) -> Configuration:
+    """The same in a child process, for the daemon: pydantic would stay in its memory for good, 12 MB of it."""
+    import subprocess
+
+    # The child's stdout is set aside first, so that a plugin that prints on import cannot spoil the answer.
+    code = f"import os; out = os.dup(1); os.dup2(2, 1); import {__name__} as m; m._answer(out)"
+    try:
+        child = subprocess.run(
+            [sys.executable, "-P", "-c", code],
+            input=pickle.dumps(home),
+            capture_output=True,
+            timeout=CHECK_SECONDS,
+            check=True,
+        )
+    except subprocess.SubprocessError:
+        raise AgentSyncError(
+            "The config could not be checked", hint="Run `agentsyncd config check`."
+        ) from None
+    answer: Configuration | ConfigError = pickle.loads(child.stdout)
+    if isinstance(answer, ConfigError):
+        raise answer
+    return answer
+
+
+def _answer(descriptor: int) -> None:
+    with open(descriptor, "wb") as out:
+        try:
+            pickle.dump(read_configuration(pickle.load(sys.stdin.buffer)), out)
+        except ConfigError as error:
+            pickle.dump(error, out)

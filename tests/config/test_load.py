@@ -9,7 +9,8 @@ from agentsyncd.config.credentials import key_for, key_id, store_key, stored_key
 from agentsyncd.config.home import Home
 from agentsyncd.config.urls import normalize_url
 from agentsyncd.errors import ConfigError
-from agentsyncd.sync.configuration import check_config, read_configuration, read_configuration_quickly
+from agentsyncd.sync.configuration import check_config, read_configuration, read_configuration_apart
+from agentsyncd.sync.glance import glance
 
 EXAMPLES = Path(__file__).parents[2] / "config"
 TEAM = '[destinations.team]\nurl = "https://example.com"\n'
@@ -170,11 +171,11 @@ def test_a_config_that_links_to_nothing_is_not_taken_for_none():
 
 def test_the_cached_config_follows_the_file_and_the_environment(monkeypatch):
     home = Home.from_environment()
-    assert read_configuration_quickly(home) == read_configuration_quickly(home) == read_configuration(home)
+    assert glance(home).config == glance(home).config == read_configuration_apart(home).config
     home.config.write_text("settle_seconds = 5")
-    assert read_configuration_quickly(home).config.settle_seconds == 5
+    assert glance(home).config.settle_seconds == 5
     monkeypatch.setenv("AGENTSYNC_SETTLE_SECONDS", "6")
-    assert read_configuration_quickly(home).config.settle_seconds == 6
+    assert glance(home).config.settle_seconds == 6
 
 
 def test_a_key_goes_only_where_it_was_meant_for(monkeypatch):
