@@ -42,6 +42,21 @@ def test_look_alikes_are_left_alone(finder, kind, case):
     assert found(finder, plant(case, random.Random(case))[0], kind) == []
 
 
+@pytest.mark.parametrize(
+    ("template", "masked"),
+    [
+        ("{base64:70}\n{base64:70}\n-----END OPENSSH PRIVATE KEY-----", True),
+        ("{base64:64}\n{base64:64}\n{base64:64}", True),
+        ("-----BEGIN CERTIFICATE-----\n{base64:64}\n{base64:64}\n{base64:64}", False),
+        ("{base64:64}\n{base64:64}\n{base64:64}\n-----END CERTIFICATE-----", False),
+        ("{hex:64}\n{hex:64}\n{hex:64}", False),
+    ],
+)
+def test_lines_of_base64_are_a_key_unless_they_say_otherwise(sealer, template, masked):
+    text, _ = plant(template, random.Random(1))
+    assert sealer.text(text) == ("[REDACTED:private-key:1]" if masked else text)
+
+
 def test_every_check_is_used_by_a_rule():
     assert {rule.check for rule in RULES} == {*CHECKS, "distinct"}
 

@@ -11,7 +11,9 @@ from agentsyncd.privacy.detect.rules import Match, Span, expand, vocabulary
 from agentsyncd.privacy.detect.views import decode_base64
 
 _GUTTER = expand("<<gutter>>").encode()
+# A block may be read again from each of its lines, so these keep the time linear.
 _MOST_IDLE_ROWS = 50
+_MOST_ENTRIES = 200
 _ROW_GUTTER = re.compile(rb" *\d+(?:\t|\xe2\x86\x92)")
 _CELL = {
     b",": re.compile(rb'(?:^|,) *(?:"([^"]*)"|([^,]*))'),
@@ -109,16 +111,22 @@ def _is_secret_cell(cell: bytes, expected: Promise) -> bool:
 def insert(text: bytes, match: Match) -> Iterator[Span]:
     """The values that an SQL INSERT gives to a column such as `password`."""
     columns = [promise(name.strip()) for name in match[1].split(b",")]
-    at, column = match.end(), 0
-    while column < len(columns) and (cell := _SQL_VALUE.match(text, at)):
+    at, column, idle = match.end(), 0, 0
+    while (
+        any(columns)
+        and idle < _MOST_IDLE_ROWS
+        and column < len(columns)
+        and (cell := _SQL_VALUE.match(text, at))
+    ):
         group = 1 if cell[1] else 2
         if cell[group] and values.keeps_promise(values.Value(0, 0, cell[group], True), columns[column]):
+            idle = 0
             yield cell.span(group)
         at, column = cell.end(), column + 1
         if cell[3] == b")":
             if not (row := _SQL_NEXT_ROW.match(text, at)):
                 return
-            at, column = row.end(), 0
+            at, column, idle = row.end(), 0, idle + 1
 
 
 def items_below(text: bytes, at: int, expected: Promise) -> list[Span]:
@@ -144,7 +152,10 @@ def kubernetes(text: bytes, match: Match) -> Iterator[Span]:
     if not _SECRET_KIND.search(before) and not _SECRET_KIND.search(after):
         return
     at, depth = match.end(), None
-    while (entry := _ENTRY.match(text, at)) and (depth := depth or len(entry[1])) == len(entry[1]):
+    for _ in range(_MOST_ENTRIES):
+        entry = _ENTRY.match(text, at)
+        if not entry or (depth := depth or len(entry[1])) != len(entry[1]):
+            return
         plain = decode_base64(entry[2]) or entry[2]
         if (
             len(plain) >= 6
@@ -162,9 +173,10 @@ def section(text: bytes, match: Match) -> Iterator[Span]:
     if not (expected := promise(name)):
         return
     at, indented = match.end(), match[0].rstrip().endswith(b":")
-    while (entry := _SECTION_ENTRY.match(text, at)) and (not indented or entry[1].endswith(b" ")):
-        value = values.read_value(text, entry.end())
-        if not value:
+    for _ in range(_MOST_ENTRIES):
+        entry = _SECTION_ENTRY.match(text, at)
+        value = entry and values.read_value(text, entry.end())
+        if not entry or not value or (indented and not entry[1].endswith(b" ")):
             return
         guessable = expected is not Promise.MAYBE and values.stands_out(
             value.text, expected=expected is Promise.PASSWORD

@@ -56,7 +56,7 @@ class Finder:
             for finding in found
             if finding.detector.kind == "secret" and finding.value == text[finding.start : finding.end]
         }
-        found += filter(None, (runs.judge_run(text, *run) for run in random if run not in taken))
+        found += runs.judge_runs(text, [run for run in random if run not in taken])
         return found, recipes
 
     def find_plainly(self, text: bytes) -> list[Finding]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from agentsyncd.privacy.detect import shapes
 from agentsyncd.privacy.detect.rules import Match, Span, expand
@@ -15,6 +15,7 @@ _GAP = rb"""(?:\\{1,8}[nr]|\n%s|[ \t\r"'`,+\\#>*]|//[ ]|&#1[03];|<br/?>){0,60}+"
 _KEY_END = rb"-{4,5} ?END[A-Z0-9 ]{0,40}-{4,5}"
 _KEY_HEADER = rb"(?:Proc-Type|DEK-Info|Version|Comment|Charset): [^\n\\\xff]{0,100}"
 _KEY_LINE = re.compile(rb"%s(?:(%s)|%s|((?:[A-Za-z0-9+/=]|\\/)++))" % (_GAP, _KEY_END, _KEY_HEADER))
+_FULL_LINE = re.compile(rb"[A-Za-z0-9+/]{64}(?:[A-Za-z0-9+/]{6})?(?![\w+/=-])")
 _INSIDE_BLOCK = re.compile(rb"(?:[A-Za-z0-9+/]{40}|-----)(?:\r?\n|\\n){1,2}[^\n]{0,20}\Z")
 _PUBLIC_DER = re.compile(rb"MII[A-Za-z0-9+/]{3}(?:CC|AN)|MF[kw]|iVBOR|/9j/|R0lGO|H4sI|UEsD")
 
@@ -46,21 +47,22 @@ def private_key(text: bytes, match: Match) -> Iterable[Span]:
 def key_body(text: bytes, match: Match) -> Iterable[Span]:
     """A key without its header, from the last group on."""
     start = match.start(match.re.groups)
-    end, size = _key_end(text, start)
-    return [(start, end)] if size >= 32 else ()
+    end, _ = _key_end(text, start)
+    return [(start, end)] if end - start >= 32 else ()
 
 
-def headless_key(text: bytes, start: int, end: int) -> Span | None:
+def headless_keys(text: bytes, runs: Iterable[Span]) -> Iterator[Span]:
     """Lines of base64 as wide as a key's, with nothing about them to say that they are public."""
-    line = text[start:end]
-    if (
-        _INSIDE_BLOCK.search(text, max(0, start - 90), start)
-        or _PUBLIC_DER.match(line)
-        or not shapes.is_mixed(line)
-    ):
-        return None
-    end, size = _key_end(text, start)
-    ending = text[max(start, end - 40) : end]
-    if ending.endswith(b"--"):
-        return (start, end) if b"PRIVATE" in ending else None
-    return (start, end) if size >= 128 and decode_base64(line) is None else None
+    read = 0
+    for start, stop in runs:
+        if start < read or stop - start < 64 or not (line := _FULL_LINE.match(text, start)):
+            continue
+        read, size = _key_end(text, start)
+        ending = text[max(start, read - 40) : read]
+        if _INSIDE_BLOCK.search(text, max(0, start - 90), start) or _PUBLIC_DER.match(line[0]):
+            continue
+        if ending.endswith(b"--"):
+            if b"PRIVATE" in ending:
+                yield start, read
+        elif size >= 128 and shapes.is_mixed(line[0]) and decode_base64(line[0]) is None:
+            yield start, read

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ipaddress
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from importlib import import_module
 
 from agentsyncd.privacy.detect.rules import Match, Span, vocabulary
@@ -78,7 +79,8 @@ def email(text: bytes, match: Match) -> Iterable[Span]:
     return [(start + escaped, end)]
 
 
-def _is_phone(number: str, regions: Iterable[str | None], *, lenient: bool) -> bool:
+@lru_cache(maxsize=1024)
+def _is_phone(number: str, regions: tuple[str | None, ...], *, lenient: bool) -> bool:
     import phonenumbers
 
     for region in regions:
@@ -98,7 +100,7 @@ def _is_phone(number: str, regions: Iterable[str | None], *, lenient: bool) -> b
 
 
 def _phone_span(
-    text: bytes, start: int, end: int, regions: Iterable[str | None], *, lenient: bool
+    text: bytes, start: int, end: int, regions: tuple[str | None, ...], *, lenient: bool
 ) -> list[Span]:
     """The number may be followed by other digits, so shorter readings are tried too."""
     ends = [start + group.end() for group in re.finditer(rb"\d+", text[start:end])][::-1][:3]
@@ -118,7 +120,7 @@ def phone(text: bytes, match: Match) -> Iterable[Span]:
         # In a diff, `+` begins a line of any numbers.
         in_diff = text[start - 1 : start] in (b"\n", b"")
         return _phone_span(
-            text, start, end, [None], lenient=bool(re.search(rb"[(-]" if in_diff else rb"[ (.-]", number))
+            text, start, end, (None,), lenient=bool(re.search(rb"[(-]" if in_diff else rb"[ (.-]", number))
         )
     regions = _REGIONS[1:] if number.lstrip(b"(")[0] == ord("0") else ("US",)
     return _phone_span(text, start, end, regions, lenient=b"(" in number or b"555" in number)

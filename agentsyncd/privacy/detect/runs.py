@@ -10,7 +10,6 @@ from agentsyncd.privacy.detect.views import decode_base64
 
 ALONE = Detector("random-token")
 _KEY = Detector("private-key")
-_KEY_WIDTHS = (64, 70)
 _LABELLED = Detector("secret-in-text")
 
 _TURN = r"(?:[A-Za-z][0-9]|[0-9][A-Za-z]|[a-z][A-Z][a-z]?[A-Z0-9])"
@@ -47,10 +46,12 @@ def random_runs(text: bytes) -> list[Span]:
     return runs
 
 
-def judge_run(text: bytes, start: int, end: int) -> Finding | None:
-    line = text[start : min(end, start + 72)].split(maxsplit=1)[0]
-    if len(line) in _KEY_WIDTHS and (key := keys.headless_key(text, start, start + len(line))):
-        return Finding(*key, _KEY, text[slice(*key)])
+def judge_runs(text: bytes, runs: list[Span]) -> list[Finding]:
+    found = [Finding(start, end, _KEY, text[start:end]) for start, end in keys.headless_keys(text, runs)]
+    return found + [finding for start, end in runs if (finding := _judge_run(text, start, end))]
+
+
+def _judge_run(text: bytes, start: int, end: int) -> Finding | None:
     if not 16 <= end - start <= 512 or text[start - 1 : start] in (b"\\", b"%", b"@", b"#"):
         return None
     run, before = text[start:end], _words_before(text, start)
@@ -75,7 +76,7 @@ def judge_run(text: bytes, start: int, end: int) -> Finding | None:
 
 def labelled(text: bytes, match: Match) -> list[Span]:
     """The match's group, if the words nearby call it a secret."""
-    finding = judge_run(text, match.start(1), match.end(1))
+    finding = _judge_run(text, match.start(1), match.end(1))
     return [(finding.start, finding.end)] if finding and finding.detector == _LABELLED else []
 
 
