@@ -70,6 +70,7 @@ def _review(app: App, readback: Readback, entry: Entry, position: str) -> str | 
         card = f"{rule}\n{text.card(conversation, facts, row.secrets)}"
         while (key := _ask(card, "arsvq")) == "v":
             text.page(text.whole(conversation, facts))
+            card = rule  # The whole card would push a short transcript off the screen.
         return _decide(app, entry, key, row.sha256)
 
 

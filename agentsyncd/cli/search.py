@@ -109,9 +109,8 @@ def _print_by_session(lines: Iterable[Line]) -> int:
     for copies, group in itertools.groupby(lines, lambda line: line.copies):
         session_id = one_line(copies[0].session_id)
         title = one_line(next((entry.title for entry in copies if entry.title), ""))
-        click.echo(
-            f"{paint(session_id, fg='magenta')}  {paint(clipped(title, width - len(session_id) - 2), bold=True)}"
-        )
+        title = clipped(title, width - len(session_id) - 2)
+        click.echo(f"{paint(session_id, fg='magenta')}  {paint(title, bold=True)}")
         widest = len(",".join(entry.destination_name for entry in copies))
         for _, hit, names in group:
             place = f"  {','.join(names):{widest}}  {clipped(one_line(hit.label), 12):12}  "

@@ -29,7 +29,7 @@ class Launchd(Manager):
     def path(self) -> Path:
         return Path.home() / "Library" / "LaunchAgents" / f"{LABEL}.plist"
 
-    def render(self, job: Job) -> str:
+    def render(self, job: Job, *, headless: bool = False) -> str:
         import plistlib
 
         logs = f"{job.user_home or '~'}/{LOGS}"
@@ -45,7 +45,6 @@ class Launchd(Manager):
             ],
             "RunAtLoad": True,
             "KeepAlive": {"SuccessfulExit": False},
-            "LimitLoadToSessionType": ["Aqua", "Background"],
             "ProcessType": "Background",
             "LowPriorityIO": True,
             "ExitTimeOut": 10,
@@ -54,6 +53,8 @@ class Launchd(Manager):
         }
         if job.user_home:  # launchd does not expand `~`.
             plist["StandardErrorPath"] = f"{logs}/stderr.log"
+        if headless:  # By default an agent may be loaded only in a `gui` domain.
+            plist["LimitLoadToSessionType"] = ["Aqua", "Background"]
         if job.environment:
             plist["EnvironmentVariables"] = dict(job.environment)
         return plistlib.dumps(plist, sort_keys=False).decode()
@@ -94,7 +95,7 @@ class Launchd(Manager):
         self._unload()
         make_private_folder(Path.home() / LOGS)
         (Path.home() / LOGS / "stderr.log").unlink(missing_ok=True)
-        self._write(job)
+        self._write(self.render(job, headless=self._domains[0].startswith("user/")))
         self._load()
 
     def uninstall(self) -> None:

@@ -84,10 +84,10 @@ class Manager(ABC):
         ours, theirs = carried(os.environ), carried(job.environment)
         return sorted(name for name in ours | theirs if ours.get(name) != theirs.get(name))
 
-    def _write(self, job: Job) -> None:
+    def _write(self, text: str) -> None:
         """For the user alone, since a proxy's URL may hold a password."""
         with atomic_write(self.path) as file:
-            file.write(self.render(job).encode())
+            file.write(text.encode())
 
 
 def call(*command: str) -> subprocess.CompletedProcess[str]:

@@ -87,7 +87,7 @@ class Systemd(Manager):
         return _systemctl("is-active", UNIT).returncode == 0
 
     def install(self, job: Job) -> None:
-        self._write(job)
+        self._write(self.render(job))
         insist(_systemctl("daemon-reload"), hint="Log in again, then repeat this.")
         insist(_systemctl("enable", UNIT), hint=f"Check that systemd reads {self.path.parent}.")
         self.restart()

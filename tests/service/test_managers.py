@@ -1,6 +1,7 @@
 """`service …` against stand-ins for systemctl and launchctl."""
 
 import os
+import plistlib
 
 import pytest
 
@@ -134,3 +135,4 @@ def test_over_ssh_the_agent_goes_in_the_user_domain(machine, launchd):
     launchd.set("ssh")
     machine.run("service", "install")
     assert changes(launchd)[-1] == f"bootstrap user/{os.getuid()} {machine.home / PLIST}"
+    assert "Background" in plistlib.loads((machine.home / PLIST).read_bytes())["LimitLoadToSessionType"]
