@@ -69,11 +69,23 @@ def _check_parse(adapter: Adapter, ref: DetectedSession, ctx: AdapterContext) ->
     check_transcript(transcript)
     _require(transcript.session.id == ref.id, f"{ref.id}: `session.id` must be the id that detect gave")
     _require(transcript.source.adapter == adapter.id, f"{ref.id}: `source.adapter` must be the adapter's id")
+    _check_unmarked(transcript, adapter.parse(ref, msgspec.structs.replace(ctx, keeps_file_contents=True)))
     opening = set(adapter.opening_ids(ref, ctx))
     _require(opening <= transcript.provenance.record_ids, f"{ref.id}: opening ids must be among `record_ids`")
     _require(isinstance(adapter.in_use(ref, ctx), bool), f"{ref.id}: `in_use` must give a bool")
     _require(all(LogFile.of(file.path) == file for file in ref.files), f"{ref.id}: its logs were changed")
     return transcript
+
+
+def _check_unmarked(marked: Transcript, unmarked: Transcript) -> None:
+    """Otherwise a change of profile would look like a change of the session."""
+
+    def all_but_marks(transcript: Transcript) -> tuple[object, ...]:
+        events = [msgspec.structs.replace(event, file_contents=()) for event in transcript.events]
+        return events, transcript.source, transcript.session, transcript.metrics, transcript.provenance
+
+    same = all_but_marks(marked) == all_but_marks(unmarked)
+    _require(same, f"{marked.session.id}: `keeps_file_contents` must change nothing but the marks")
 
 
 def _check_copy(adapter: Adapter, ctx: AdapterContext, originals: list[Transcript]) -> None:

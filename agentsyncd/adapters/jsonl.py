@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -43,23 +44,41 @@ class Reader(Generic[T]):
         self, file: LogFile, limits: Limits, metrics: Metrics, *, vetted: bool = False
     ) -> Iterator[tuple[bytes, T]]:
         """Each record with its JSON. `vetted` says that an earlier pass has checked the nesting."""
-        decode, deepest = self._decode, limits.max_nesting
-        harmless = logfile.longest_line(limits) + 1 if vetted else 2 * deepest
-        line = b""
+        return chain.from_iterable(self._batches(file, limits, metrics, vetted))
+
+    def _batches(
+        self, file: LogFile, limits: Limits, metrics: Metrics, vetted: bool
+    ) -> Iterator[Iterable[tuple[bytes, T]]]:
+        lines: list[bytes] = []
         try:
-            for line in logfile.lines(file, limits):
+            for lines in logfile.batches(file, limits):
                 try:
-                    record = decode(line)
+                    records = list(map(self._decode, lines))
+                    is_sound = vetted or not repair.any_nests_deeper(lines, limits.max_nesting)
                 except _REFUSED:
-                    yield from self.mend(line, file, limits, metrics)
-                    continue
-                if len(line) > harmless and repair.nests_deeper(line, deepest):
-                    raise _too_deep(file, limits)
-                yield line, record
+                    is_sound = False
+                yield (
+                    zip(lines, records, strict=True)
+                    if is_sound
+                    else self._singly(lines, file, limits, metrics)
+                )
         except logfile.BrokenArchive:
-            if not line:
+            if not lines:
                 raise
             metrics.unreadable_lines += 1
+
+    def _singly(
+        self, lines: list[bytes], file: LogFile, limits: Limits, metrics: Metrics
+    ) -> Iterator[tuple[bytes, T]]:
+        for line in lines:
+            try:
+                record = self._decode(line)
+            except _REFUSED:
+                yield from self.mend(line, file, limits, metrics)
+                continue
+            if repair.nests_deeper(line, limits.max_nesting):
+                raise _too_deep(file, limits)
+            yield line, record
 
     def mend(self, line: bytes, file: LogFile, limits: Limits, metrics: Metrics) -> list[tuple[bytes, T]]:
         """The records in a line that did not decode as it stands."""
@@ -86,7 +105,7 @@ class Reader(Generic[T]):
         """The first records. A log that cannot be read has none: `parse` is the one to report it."""
         left = _GLANCE
         with suppress(OSError, LimitExceeded):
-            for line in logfile.lines(file, limits):
+            for line in chain.from_iterable(logfile.batches(file, limits)):
                 yield from (record for _, record in self._glance(line, file, limits))
                 if (left := left - len(line) - 1000) < 0:
                     return

@@ -17,6 +17,8 @@ from agentsyncd.errors import LimitExceeded
 
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _CHUNK = 1 << 17
+_FIRST_CHUNK = 1 << 13
+"""Many readers want only the head of a log."""
 
 
 class BrokenArchive(OSError):
@@ -65,7 +67,7 @@ def _opened(file: LogFile) -> Iterator[tuple[io.BufferedIOBase, int]]:
     """The stream, and how many of its bytes may be read."""
     # O_NONBLOCK, in case a FIFO has taken the file's place since it was detected.
     unbuffered = io.FileIO(file.path, opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK))
-    with io.BufferedReader(unbuffered, _CHUNK) as raw:
+    with io.BufferedReader(unbuffered, _FIRST_CHUNK) as raw:
         now = os.fstat(raw.fileno())
         replaced = now.st_ino != file.inode and now.st_size != file.size
         if replaced or now.st_size < file.size or not stat.S_ISREG(now.st_mode):
@@ -92,16 +94,27 @@ def _too_long(file: LogFile, limits: Limits) -> LimitExceeded:
     )
 
 
-def lines(file: LogFile, limits: Limits) -> Iterator[bytes]:
-    """Split on LF alone: strings hold raw U+2028 and U+0085."""
-    longest = longest_line(limits)
+def batches(file: LogFile, limits: Limits) -> Iterator[list[bytes]]:
+    """The lines, some at a time. They end at LF alone: strings hold raw U+2028 and U+0085."""
+    longest, step = longest_line(limits), _FIRST_CHUNK
+    unfinished = bytearray()
     with _opened(file) as (stream, left):
-        readline = stream.readline
-        while line := readline(left if left <= longest else longest + 1):
-            if len(line) > longest and not line.endswith(b"\n"):
+        while chunk := stream.read1(min(left, step, longest + 1)):
+            left, step = left - len(chunk), _CHUNK
+            lines = io.BytesIO(chunk).readlines()
+            rest = b"" if chunk.endswith(b"\n") else lines.pop()
+            if unfinished and lines:
+                if len(unfinished) + len(lines[0]) > longest + 1:
+                    raise _too_long(file, limits)
+                lines[0] = b"".join((unfinished, lines[0]))
+                unfinished.clear()
+            if lines:
+                yield lines
+            unfinished += rest
+            if len(unfinished) > longest:
                 raise _too_long(file, limits)
-            left -= len(line)
-            yield line
+    if unfinished:
+        yield [bytes(unfinished)]
 
 
 def whole(file: LogFile, limits: Limits) -> bytes:

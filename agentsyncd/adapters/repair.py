@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from itertools import accumulate
@@ -53,11 +53,26 @@ def loads(data: bytes | str | Raw) -> Any:
 
 def nests_deeper(data: bytes, limit: int) -> bool:
     """Whether valid JSON has more than `limit` levels."""
-    # Few records have even that many brackets. Deleting them is twice as quick as `count`.
-    if len(data) - len(data.replace(b"{", b"", limit + 1).replace(b"[", b"", limit + 1)) <= limit:
-        return False
+    return any_nests_deeper((data,), limit)
+
+
+def any_nests_deeper(values: Iterable[bytes], limit: int) -> bool:
+    enough = limit + 1
+    for data in values:
+        # Few records have even that many brackets. Deleting them is twice as quick as `count`.
+        if (
+            len(data) > 2 * limit
+            and len(data) - len(data.replace(b"{", b"", enough).replace(b"[", b"", enough)) > limit
+            and _brackets_nest_deeper(data, limit)
+        ):
+            return True
+    return False
+
+
+def _brackets_nest_deeper(data: bytes, limit: int) -> bool:
     syntax = data.translate(None, _NOT_SYNTAX)
     structure = syntax.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
+    structure = structure.replace(b'""', b"")
     depth = in_string = 0
     for start in range(0, len(structure), 1 << 16):
         pieces = structure[start : start + (1 << 16)].split(b'"')

@@ -13,7 +13,7 @@ import msgspec
 from agentsyncd.transcript import Event, Message, ToolCall, Transcript
 
 KEEP_BYTES = 12_000_000
-"""A session with less JSON than this stays in memory for the later passes."""
+"""A session with fewer bytes of events than this stays in memory for the later passes."""
 HASH_BYTES = 8
 _NOSYNC = re.compile(r"#nosync(?![A-Za-z0-9])", re.IGNORECASE)
 
@@ -33,13 +33,17 @@ class Survey:
 def survey(
     transcript: Transcript, salt: bytes = b"", on_call: Callable[[ToolCall], None] | None = None
 ) -> Survey:
-    encode, replace, salted = msgspec.json.Encoder().encode, msgspec.structs.replace, hashlib.sha256(salt)
+    encode, replace, salted = msgspec.msgpack.Encoder().encode, msgspec.structs.replace, hashlib.sha256(salt)
     hashes = bytearray()
     kept: list[Event] = []
     size = 0
     conversation = nosync = False
     for event in transcript.events:
-        data = encode(replace(event, seq=0, file_contents=()))
+        bare = replace(event, seq=0, file_contents=())
+        try:
+            data = encode(bare)  # Unlike JSON, MessagePack copies text without looking through it.
+        except OverflowError:  # But its integers end at 64 bits.
+            data = msgspec.json.encode(bare)
         digest = salted.copy()
         digest.update(data)
         hashes += digest.digest()[:HASH_BYTES]

@@ -61,7 +61,7 @@ class ClaudeCodeAdapter(Adapter):
         from agentsyncd.adapters.claude_code.parser import SessionLogs
 
         source = Source(agent=self.id, adapter=self.id, adapter_version=self.version)
-        return Transcript(source, Session(id=ref.id), SessionLogs(ref, ctx.limits).read)
+        return Transcript(source, Session(id=ref.id), SessionLogs(ref, ctx).read)
 
     def in_use(self, ref: DetectedSession, ctx: AdapterContext) -> bool:
         from agentsyncd.adapters.claude_code import liveness
@@ -76,7 +76,7 @@ class ClaudeCodeAdapter(Adapter):
         if discovery.agent_id(ref.files[0].path) is not None:
             return []
         head = islice(READER.head(ref.files[0], ctx.limits), _OPENING_RECORDS)
-        return list(islice((record.uuid for record in head if record.uuid and record.is_landmark), 3))
+        return list(islice((record.uuid for record in head if record.uuid and record.is_landmark()), 3))
 
 
 def _is_ours(record: Record) -> bool:

@@ -23,12 +23,13 @@ class _Queue:
 
     def __init__(self) -> None:
         self.absorbed: set[int] = set()
+        self.is_used = False
         self._waiting: dict[int, int] = {}  # Position to the hash of its text.
         self._removed: dict[int, int] = {}
         self._seen: set[int] = set()
 
     def operate(self, position: int, record: Record) -> None:
-        text = hash(text_of(record.content))
+        text, self.is_used = hash(text_of(record.content)), True
         if record.operation == "enqueue":
             self._waiting[position] = text
         elif record.operation == "popAll":
@@ -43,10 +44,10 @@ class _Queue:
     def follow(self, record: Record) -> None:
         """Take note of a record that may repeat a queued prompt."""
         if not self._waiting and not self._removed:
-            return
-        if record.type == "assistant":
+            self.is_used = False
+        elif record.type == "assistant":
             self._removed.clear()
-        elif record.type == "user" and not record.is_tool_traffic:
+        elif record.type == "user" and not record.is_tool_traffic():
             text = hash(text_of(record.said))
             self._logged(_find(self._removed, text, -1))
             # An entry left by a killed process would otherwise put every later one out of step.
@@ -74,12 +75,12 @@ class Log:
         damage, queue, size = Metrics(), _Queue(), 0
         titles: dict[tuple[str, str | None], Record] = {}
         for position, (line, record) in enumerate(READER.read(file, limits, damage)):
-            self.tree.add(record)
+            self.tree.add(position, record)
             if record.type == "queue-operation":
                 queue.operate(position, record)
             elif record.type in TITLES and record.title:
                 remember(titles, (record.type, record.leaf_uuid), record)
-            else:
+            elif queue.is_used:
                 queue.follow(record)
             if self._records is not None:
                 self._records.append(record)
@@ -100,7 +101,7 @@ class Log:
 
     def __iter__(self) -> Iterator[tuple[int, Record]]:
         if (records := self._records) is not None:
-            return ((position, records[position]) for position in self.tree.order)
+            return zip(self.tree.order, map(records.__getitem__, self.tree.order), strict=True)
         return self._reread()
 
     def _reread(self) -> Iterator[tuple[int, Record]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import msgspec
 
@@ -11,10 +12,9 @@ from agentsyncd.adapters.claude_code import attachments, sidecars, speech
 from agentsyncd.adapters.claude_code.discovery import agent_id, is_subagent, is_warmup
 from agentsyncd.adapters.claude_code.log import Log
 from agentsyncd.adapters.claude_code.records import TITLES, TOOL_USES, Block, Body, Record, text_of
-from agentsyncd.adapters.claude_code.tools import Tools
-from agentsyncd.adapters.contract import DetectedSession, LogFile
+from agentsyncd.adapters.claude_code.tools import MarkingTools, Tools
+from agentsyncd.adapters.contract import AdapterContext, DetectedSession, LogFile
 from agentsyncd.adapters.values import count_unknown, dig, remember, string, title_from, utc_time
-from agentsyncd.config.model import Limits
 from agentsyncd.transcript import Event, Message, Reasoning, ToolCall, ToolResult, Transcript
 
 _IGNORED_TYPES = """
@@ -24,7 +24,6 @@ _IGNORED_TYPES = """
 """
 _IGNORED = frozenset((*_IGNORED_TYPES.split(), *TITLES))
 _BOUNDARIES = ("compact_boundary", "microcompact_boundary")
-_TRAFFIC = (ToolCall, ToolResult)
 _DEEPEST = 16
 """Subagents nested deeper than this follow the conversation instead of sitting inside it."""
 
@@ -32,9 +31,10 @@ _DEEPEST = 16
 class SessionLogs:
     """The files of a session, and what stays known of them from one pass to the next."""
 
-    def __init__(self, ref: DetectedSession, limits: Limits) -> None:
+    def __init__(self, ref: DetectedSession, ctx: AdapterContext) -> None:
         self.ref = ref
-        self.limits = limits
+        self.limits = limits = ctx.limits
+        self.tools = Tools if ctx.keeps_file_contents else MarkingTools
         sidecars.check_subagents_listed(ref)
         first = ref.files[0]
         self.main = None if is_subagent(first, limits) else Log(first, limits)
@@ -65,17 +65,21 @@ class _Pass:
         self._logs = logs
         self._transcript = transcript
         self._session = transcript.session
-        self._tools = Tools()
+        self._tools = logs.tools()
+        self._cwd: str | None = None
         self._replies: dict[str, tuple[int, int, int, int]] = {}
         self._untold = dict.fromkeys(logs.subagents, False)
         """The subagents whose events are yet to come, and whether the call that began each was taken back."""
 
     def events(self) -> Iterator[Event]:
+        return chain.from_iterable(self._threads())
+
+    def _threads(self) -> Iterator[Iterator[Event]]:
         if (main := self._logs.main) is not None:
             self._session.title = main.title
-            yield from self._log_events(main, None, False, 0)
+            yield self._log_events(main, None, False, 0)
         while self._untold:
-            yield from self._subagent_events(next(iter(self._untold)), False, 0)
+            yield self._subagent_events(next(iter(self._untold)), False, 0)
 
     def _subagent_events(self, thread: str, abandoned: bool, depth: int) -> Iterator[Event]:
         abandoned |= self._untold.pop(thread)
@@ -86,12 +90,12 @@ class _Pass:
     def _log_events(self, log: Log, thread: str | None, taken_back: bool, depth: int) -> Iterator[Event]:
         self._transcript.metrics.unreadable_lines += log.unreadable
         main, inline = self._logs.main, _InlineThreads()
-        abandoned = taken_back
+        abandoned, rewound = taken_back, log.tree.abandoned
         for position, record in log:
             if record.uuid:
                 if thread and main is not None and record.uuid in main.tree:
                     continue  # A subagent that was forked opens with a copy of its parent's history.
-                abandoned = taken_back or bool(log.tree.abandoned[position])
+                abandoned = taken_back or rewound[position] > 0
             self._learn(record)
             own_thread = thread
             if record.is_sidechain and not thread:
@@ -99,57 +103,58 @@ class _Pass:
             if record.type in _IGNORED:
                 continue
             for event in self._record_events(record, position in log.absorbed):
-                if self._untold and depth < _DEEPEST and isinstance(event, _TRAFFIC):
-                    yield from self._spawned(event, record, abandoned, depth)
+                if self._untold and depth < _DEEPEST and (spawned := self._spawned(event, record, abandoned)):
+                    yield from self._subagent_events(spawned, abandoned, depth)
                 event.timestamp = utc_time(record.timestamp)
                 event.thread, event.abandoned = own_thread, abandoned
-                if not own_thread:
-                    self._follow_main(event, inline)
+                if type(event) is ToolCall and event.name == "Task" and not own_thread:
+                    inline.called(event)
+                elif type(event) is Message and not (self._session.title or own_thread):
+                    self._entitle(event)
                 yield event
 
-    def _follow_main(self, event: Event, inline: _InlineThreads) -> None:
-        if type(event) is ToolCall:
-            inline.called(event)
-        elif not self._session.title and type(event) is Message and event.role == "user":
-            self._session.title = None if event.abandoned or event.file_contents else title_from(event.text)
+    def _entitle(self, message: Message) -> None:
+        if message.role == "user" and not message.abandoned and not message.file_contents:
+            self._session.title = title_from(message.text)
 
-    def _spawned(
-        self, event: ToolCall | ToolResult, record: Record, abandoned: bool, depth: int
-    ) -> Iterator[Event]:
-        """A subagent's events go just before the result of the call that started it."""
-        thread = self._logs.spawned_by.get(event.call_id)
-        if isinstance(event, ToolCall):
-            if thread and thread in self._untold:
+    def _spawned(self, event: Event, record: Record, abandoned: bool) -> str | None:
+        """The subagent whose events go just before this one: the result of the call that started it."""
+        if type(event) is ToolCall:
+            if (thread := self._logs.spawned_by.get(event.call_id)) and thread in self._untold:
                 self._untold[thread] = abandoned
-            return
-        if not thread and b'"agentId"' in bytes(record.tool_use_result):
-            thread = string(dig(repair.loads(record.tool_use_result), "agentId"))
-        if thread and thread in self._untold:
-            yield from self._subagent_events(thread, abandoned, depth)
+        elif type(event) is ToolResult:
+            thread = self._logs.spawned_by.get(event.call_id)
+            if not thread and b'"agentId"' in bytes(record.tool_use_result):
+                thread = string(dig(repair.loads(record.tool_use_result), "agentId"))
+            if thread in self._untold:
+                return thread
+        return None
 
     def _learn(self, record: Record) -> None:
         transcript, session = self._transcript, self._session
-        provenance = transcript.provenance
-        if record.cwd:
-            provenance.directories.add(record.cwd)
+        if record.cwd and record.cwd != self._cwd:
+            self._cwd = record.cwd
+            transcript.provenance.directories.add(record.cwd)
             session.environment.cwd = session.environment.cwd or record.cwd
-        if record.uuid and record.is_landmark:
-            provenance.record_ids.add(record.uuid)
-        if record.version and not transcript.source.agent_version:
+        if not transcript.source.agent_version and record.version:
             transcript.source.agent_version = record.version
         origin = record.forked_from.session_id if record.forked_from else record.request_session_id
         if origin and origin != session.id:
             session.forked_from_id = origin
-            provenance.ancestors.add((transcript.source.adapter, origin))
-        if record.uuid and record.session_id and record.session_id != session.id:
-            provenance.ancestors.add((transcript.source.adapter, record.session_id))
+            transcript.provenance.ancestors.add((transcript.source.adapter, origin))
+        if record.uuid:
+            if record.is_landmark():
+                transcript.provenance.record_ids.add(record.uuid)
+            if record.session_id and record.session_id != session.id:
+                transcript.provenance.ancestors.add((transcript.source.adapter, record.session_id))
 
     def _record_events(self, record: Record, absorbed: bool) -> Iterable[Event]:
-        kind = record.type
-        if kind in ("user", "assistant") and record.message and (content := record.said) is not None:
+        kind, body = record.type, record.message
+        if body is not None and body.content is not None:
+            if kind == "assistant":
+                return self._assistant_events(record, body, body.content)
             if kind == "user":
-                return self._user_events(record, content)
-            return self._assistant_events(record, record.message, content)
+                return self._user_events(record, body.content)
         if kind == "attachment":
             return attachments.messages(record, self._transcript)
         if kind == "system":
@@ -174,10 +179,12 @@ class _Pass:
 
     def _user_events(self, record: Record, content: str | list[Block]) -> Iterator[Event]:
         if isinstance(content, list):
-            for block in content:
+            blocks, content = content, []
+            for block in blocks:
                 if block.type == "tool_result":
                     yield self._result(block, record)
-            content = [block for block in content if block.type != "tool_result"]
+                else:
+                    content.append(block)
         if not content:
             return
         if speech.is_injected(record):
@@ -186,8 +193,9 @@ class _Pass:
             yield from speech.messages(content)
 
     def _result(self, block: Block, record: Record) -> ToolResult:
-        content = block.content
-        text = msgspec.json.encode(content).decode() if isinstance(content, dict) else text_of(content)
+        text = block.content
+        if not isinstance(text, str):
+            text = msgspec.json.encode(text).decode() if isinstance(text, dict) else text_of(text)
         if text.startswith(sidecars.PERSISTED):
             text = sidecars.full_output(text, record, self._logs.ref, self._logs.limits)
         return self._tools.result(block.tool_use_id, text, bool(block.is_error))
@@ -246,8 +254,7 @@ class _InlineThreads:
         self._prompts: dict[int, bool] = {}
 
     def called(self, call: ToolCall) -> None:
-        if call.name == "Task":
-            remember(self._prompts, hash(string(dig(call.input, "prompt"))), call.abandoned)
+        remember(self._prompts, hash(string(dig(call.input, "prompt"))), call.abandoned)
 
     def place(self, record: Record) -> tuple[str, bool]:
         """The record's thread, and whether the call that began it was taken back."""

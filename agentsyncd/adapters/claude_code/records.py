@@ -12,6 +12,7 @@ from agentsyncd.adapters.values import Tokens, placeholder
 
 NULL = Raw(b"null")
 TOOL_USES = frozenset({"tool_use", "server_tool_use", "mcp_tool_use"})
+_TRAFFIC = TOOL_USES | {"tool_result"}
 TITLES = ("custom-title", "ai-title", "summary", "agent-name")
 """The types of record that name a session, best first."""
 
@@ -109,21 +110,19 @@ class Record(Struct, rename="camel", gc=False):
     def title(self) -> str | None:
         return self.custom_title or self.ai_title or self.summary or self.agent_name
 
-    @property
     def is_tool_traffic(self) -> bool:
-        content = self.said
-        if isinstance(content, list):
+        content = self.message and self.message.content
+        if type(content) is list:
             for block in content:
-                if block.tool_use_id or block.type in TOOL_USES or block.type == "tool_result":
+                if block.tool_use_id or block.type in _TRAFFIC:
                     return True
         return False
 
-    @property
     def is_landmark(self) -> bool:
         """Whether its uuid is one by which copies of this history are known."""
         if not self.parent_uuid:
             return True
-        return self.type in ("user", "assistant") and not self.is_tool_traffic
+        return self.type in ("user", "assistant") and not self.is_tool_traffic()
 
 
 def text_of(content: str | list[Block] | None) -> str:

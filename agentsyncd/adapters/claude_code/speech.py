@@ -39,7 +39,7 @@ def is_command(record: Record) -> bool:
 
 def is_prompt(record: Record) -> bool:
     """Whether a `user` record is something that a person entered."""
-    if record.is_tool_traffic or is_injected(record):
+    if record.is_tool_traffic() or is_injected(record):
         return False
     return not _opening(record).startswith((*_NOTICES, *_OUTPUTS))
 

@@ -38,6 +38,16 @@ class _Output(Enum):
 
 
 class Tools:
+    """Marks nothing."""
+
+    def call(self, call_id: str, name: str, arguments: Any) -> ToolCall:
+        return ToolCall(call_id=call_id, name=name, input=arguments)
+
+    def result(self, call_id: str, text: str, is_error: bool) -> ToolResult:
+        return ToolResult(call_id=call_id, output=text, is_error=is_error)
+
+
+class MarkingTools(Tools):
     def __init__(self) -> None:
         self._outputs: dict[str, _Output] = {}
         self._background: dict[str, _Output] = {}

@@ -8,6 +8,8 @@ from __future__ import annotations
 import heapq
 from array import array
 from collections import defaultdict
+from itertools import repeat
+from operator import gt, ne
 
 from agentsyncd.adapters.claude_code import speech
 from agentsyncd.adapters.claude_code.records import Record
@@ -15,21 +17,42 @@ from agentsyncd.adapters.claude_code.records import Record
 NOWHERE = -1
 _FARTHEST = 1000
 """How many records may wait for a parent that was written after them."""
+_FEW = 20_000
+"""Up to this many records are indexed in a dict."""
 
 # An aside is no step of the main conversation: an attachment, a notice, an inline subagent's record.
 _ASIDE, _STEP, _REPLY, _COMMAND, _PROMPT = range(5)
 
 
-def _kind(record: Record) -> int:
-    if record.is_sidechain or record.is_meta:
-        return _ASIDE
-    if record.type == "assistant":
-        return _REPLY
-    if record.type != "user":
-        return _STEP if record.subtype == "compact_boundary" else _ASIDE
+def _user_kind(record: Record) -> int:
     if not speech.is_prompt(record):
         return _STEP
     return _COMMAND if speech.is_command(record) else _PROMPT
+
+
+class _CompactIndex:
+    """The first position of each id. Open addressing takes a tenth of the memory that a dict would."""
+
+    def __init__(self, ids: array[int]) -> None:
+        self._ids = ids
+        self._slots = slots = array("i", [NOWHERE]) * (2 << len(ids).bit_length())
+        for position, slot in enumerate(map(self._slot, ids)):
+            if slots[slot] == NOWHERE:
+                slots[slot] = position
+
+    def _slot(self, key: int) -> int:
+        slots, ids, mask = self._slots, self._ids, len(self._slots) - 1
+        slot = key & mask
+        while slots[slot] != NOWHERE and ids[slots[slot]] != key:
+            slot = (slot + 1) & mask
+        return slot
+
+    def get(self, key: int, default: int, /) -> int:
+        position = self._slots[self._slot(key)]
+        return default if position == NOWHERE else position
+
+    def __len__(self) -> int:
+        return len(self._slots) - self._slots.count(NOWHERE)
 
 
 class Tree:
@@ -37,10 +60,11 @@ class Tree:
 
     def __init__(self) -> None:
         self._ids = array("q")
+        """For a record without a uuid, a hash of its position."""
         self._parent_ids = array("q")
         self._kinds = bytearray()
         self._restarts: set[int] = set()
-        self._slots = array("i")
+        self._index: dict[int, int] | _CompactIndex = {}
         self.parents = array("i")
         self.order = array("i")
         """Positions, parents first and otherwise as written, without those of replayed records."""
@@ -50,50 +74,41 @@ class Tree:
     def __len__(self) -> int:
         return len(self._ids)
 
-    def add(self, record: Record) -> None:
+    def add(self, position: int, record: Record) -> None:
         parent = record.parent_uuid or record.logical_parent_uuid
-        kind = _kind(record)
+        if record.is_sidechain or record.is_meta:
+            kind = _ASIDE
+        elif record.type == "assistant":
+            kind = _REPLY
+        elif record.type != "user":
+            kind = _STEP if record.subtype == "compact_boundary" else _ASIDE
         # Versions too old for `promptId` also begin a new chain on /clear, which takes nothing back.
-        if not parent and record.prompt_id and kind == _PROMPT:
-            self._restarts.add(len(self._ids))
-        self._ids.append(hash(record.uuid) if record.uuid else 0)
+        elif (kind := _user_kind(record)) == _PROMPT and not parent and record.prompt_id:
+            self._restarts.add(position)
+        self._ids.append(hash(record.uuid or (position,)))
         self._parent_ids.append(hash(parent) if parent else 0)
         self._kinds.append(kind)
 
     def __contains__(self, uuid: str) -> bool:
-        return self._slots[self._slot(hash(uuid))] != NOWHERE
+        return self._index.get(hash(uuid), NOWHERE) != NOWHERE
 
     def holds(self, position: int, record: Record) -> bool:
         """Whether this is the record that was at that position."""
-        return self._ids[position] == (hash(record.uuid) if record.uuid else 0)
-
-    def _slot(self, key: int) -> int:
-        """Open addressing, in a tenth of the memory that a dict would take."""
-        slots, ids, mask = self._slots, self._ids, len(self._slots) - 1
-        slot = key & mask
-        while slots[slot] != NOWHERE and ids[slots[slot]] != key:
-            slot = (slot + 1) & mask
-        return slot
+        return self._ids[position] == hash(record.uuid or (position,))
 
     def finish(self) -> None:
-        ids, count = self._ids, len(self._ids)
-        self._slots = slots = array("i", [NOWHERE]) * (2 << count.bit_length())
-        self.replayed = bytearray(count)
-        for position, key in enumerate(ids):
-            if key:
-                slot = self._slot(key)
-                if slots[slot] == NOWHERE:
-                    slots[slot] = position
-                else:
-                    self.replayed[position] = True
-        self.parents = parents = array("i", range(-1, count - 1))  # Most records follow their parent.
-        for position, key in enumerate(self._parent_ids):
-            if not key:
-                parents[position] = NOWHERE
-            elif not position or key != ids[position - 1] or self.replayed[position - 1]:
-                parents[position] = slots[self._slot(key)]
+        ids, positions = self._ids, range(len(self._ids))
+        few = len(ids) <= _FEW
+        self._index = (
+            dict(zip(reversed(ids), reversed(positions), strict=True)) if few else _CompactIndex(ids)
+        )
+        self.parents = array("i", map(self._index.get, self._parent_ids, repeat(NOWHERE)))
         del self._parent_ids[:]
-        self._put_in_order()
+        if len(self._index) == len(ids) and not any(map(gt, self.parents, positions)):
+            self.replayed, self.order = bytearray(len(ids)), array("i", positions)
+        else:
+            self.replayed = bytearray(map(ne, map(self._index.get, ids, repeat(NOWHERE)), positions))
+            self._put_in_order()
         self._find_abandoned()
 
     def _put_in_order(self) -> None:
@@ -142,6 +157,8 @@ class Tree:
                 abandoned[position] = True
 
     def _rival_prompts(self) -> list[list[int]]:
+        if self._kinds.count(_COMMAND) + self._kinds.count(_PROMPT) < 2:
+            return []
         steps = array("i", [NOWHERE]) * len(self)  # The nearest step at or above each record.
         first: dict[int, int] = {}
         rivals: dict[int, list[int]] = {}

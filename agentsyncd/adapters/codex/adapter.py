@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from agentsyncd.adapters.codex import discovery, liveness, records, speech
-from agentsyncd.adapters.codex.indexes import Indexes
+from agentsyncd.adapters.codex.indexes import IMPORTED_AGENT, Indexes
 from agentsyncd.adapters.contract import Adapter, AdapterContext, DetectedSession, LogFile
 from agentsyncd.adapters.folders import configured_folder
 from agentsyncd.adapters.logfile import check_readable
@@ -68,10 +68,10 @@ class CodexAdapter(Adapter):
         transcript = Transcript(
             Source(agent=self.id, adapter=self.id, adapter_version=self.version),
             Session(id=ref.id, title=self._indexes.title(ref.id, homes, ctx.limits)),
-            lambda transcript: Pass(thread, ctx.limits, transcript).events(),
+            lambda transcript: Pass(thread, ctx, transcript).events(),
         )
         if original := self._indexes.imported_from(ref.id, homes, ctx.limits):
-            transcript.provenance.ancestors.add(("claude-code", original))
+            transcript.provenance.ancestors.add((IMPORTED_AGENT, original))
         return transcript
 
     def in_use(self, ref: DetectedSession, ctx: AdapterContext) -> bool:

@@ -78,19 +78,30 @@ class Dialogue:
 
     def model_item(self, event: Message | Reasoning, stamp: Stamp) -> None:
         self.begin_response()
-        kind = type(event)
-        echoes = [pair for pair in self._echoes if type(pair[0]) is kind]
-        # An echo can differ from its item, for the interface strips citations and plans from it.
-        matched = [pair for pair in echoes if pair[0].text.strip() in event.text] or echoes[:1]
-        self._echoes = [pair for pair in self._echoes if not any(pair is each for each in matched)]
-        self._unechoed[kind] = event.text
+        if self._echoes:
+            self._drop_echoes(event)
+        self._unechoed[type(event)] = event.text
         if isinstance(event, Message):
             self._answer = (event, stamp)
         elif event.text:
             self._emit(event, stamp)
 
+    def _drop_echoes(self, event: Message | Reasoning) -> None:
+        others: list[tuple[Message | Reasoning, Stamp]] = []
+        first = None
+        for pair in self._echoes:
+            if type(pair[0]) is type(event):
+                if pair[0].text.strip() in event.text:
+                    continue
+                first = len(others) if first is None else first
+            others.append(pair)
+        # An echo can differ from its item, for the interface strips citations and plans from it.
+        if first is not None and len(others) == len(self._echoes):
+            del others[first]
+        self._echoes = others
+
     def model_echo(self, event: Message | Reasoning, stamp: Stamp) -> None:
-        if not event.text.strip() or event.text.strip() in self._unechoed.get(type(event), ""):
+        if not (text := event.text.strip()) or text in self._unechoed.get(type(event), ""):
             return
         self.begin_response()
         if event.text in _NOTICES:
@@ -107,9 +118,10 @@ class Dialogue:
 
     def release(self) -> None:
         """Emit the messages that were held for the next record."""
-        for item, stamp in self._prompts:
-            self._emit_user(item, None, stamp)
-        self._prompts.clear()
+        if self._prompts:
+            for item, stamp in self._prompts:
+                self._emit_user(item, None, stamp)
+            self._prompts.clear()
         if self._answer:
             if self._answer[0].text:
                 self._emit(*self._answer)
@@ -117,7 +129,8 @@ class Dialogue:
 
     def begin_response(self) -> None:
         """The model has spoken or called a tool, so no user message is still to come."""
-        self.release()
+        if self._prompts or self._answer:
+            self.release()
         self._untwinned = []
         if self._twin:
             (text, stamp), self._twin = self._twin, None

@@ -8,6 +8,7 @@ import posixpath
 import re
 
 from agentsyncd.adapters.codex.history import parent_of
+from agentsyncd.adapters.codex.indexes import IMPORTED_AGENT
 from agentsyncd.adapters.codex.records import Header, TokenInfo, Usage
 from agentsyncd.adapters.codex.tools import local_path
 from agentsyncd.adapters.values import UUID, utc_time
@@ -54,6 +55,13 @@ class Facts:
     def descend_from(self, thread: str | None) -> None:
         if thread and thread != self._transcript.session.id:
             self._transcript.provenance.ancestors.add((self._transcript.source.adapter, thread))
+
+    def learn_turn(self, turn_id: str | None) -> None:
+        """An import that the imports file does not list descends from a session whose id is unknown."""
+        if turn_id and turn_id.startswith("external-import-turn-"):
+            ancestors = self._transcript.provenance.ancestors
+            if all(agent != IMPORTED_AGENT for agent, _ in ancestors):
+                ancestors.add((IMPORTED_AGENT, ""))
 
     def learn_reviewed(self, history: str) -> None:
         """A guardian thread names the one whose history it was given."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
+from itertools import tee
 
 import msgspec
 
@@ -18,6 +19,8 @@ from agentsyncd.transcript import Metrics
 
 Locate = Callable[[str], LogFile | None]
 _NEVER = sys.maxsize
+_SMALL = 4_000_000
+"""The records of a thread up to this many bytes are decoded once, and kept."""
 
 
 def parent_of(header: Header) -> str | None:
@@ -31,9 +34,9 @@ def _without_replays(entries: Iterator[Entry]) -> Iterator[Entry]:
     seen: dict[int, None] = {}
     previous, latest, replaying = 0, "", False
     for entry in entries:
-        digest, item, at = hash(entry.data), entry.payload, entry.timestamp or ""
+        digest, at = hash(entry.data), entry.timestamp or ""
         if digest in seen:
-            identified = entry.ordinal is not None or item.call_id or item.id
+            identified = entry.ordinal is not None or entry.payload.call_id or entry.payload.id
             replaying = bool(replaying or identified or digest == previous or "" < at < latest)
         else:
             replaying = False
@@ -43,24 +46,46 @@ def _without_replays(entries: Iterator[Entry]) -> Iterator[Entry]:
             yield entry
 
 
+def _all_within(entries: Iterator[Entry], room: int) -> list[Entry] | None:
+    kept = []
+    for entry in entries:
+        if (room := room - len(entry.data) - 400) < 0:
+            return None
+        kept.append(entry)
+    return kept
+
+
 class Rollout:
     """One file of a thread. Positions count its records, less the replayed ones."""
 
-    def __init__(self, file: LogFile, limits: Limits, locate: Locate) -> None:
+    def __init__(self, file: LogFile, limits: Limits, locate: Locate, room: int) -> None:
+        """Its records stay in memory if they fit in `room` bytes."""
         self._file = file
         self._limits = limits
-        damage = Metrics()
-        self.header = records.first_header(self.entries(damage))
-        self.header_in_doubt = damage.unreadable_lines > 0
+        self._damage = Metrics()
+        self._kept: list[Entry] | None = None
+        opening, entries = tee(self.entries(self._damage))
+        self.header = records.first_header(opening)
+        self.header_in_doubt = self._damage.unreadable_lines > 0
         """If a fork's own header is lost, the first one that can be read is its parent's."""
+        self._kept = _all_within(entries, room) if file.size < room else None
+        del opening, entries  # They hold the file open, and what was read of it.
         self.own_from = self._find_own_start(locate)
-        self.taken_back = self._find_rollbacks() if logfile.mentions(file, b"thread_rolled_back") else []
+        self.taken_back = self._find_rollbacks() if self._may_have_rollbacks() else []
         """Ranges of positions, in order."""
         self.reverted_from = _NEVER
         """The ordinal from which a later rollout has replaced this one."""
 
     def entries(self, metrics: Metrics) -> Iterator[Entry]:
-        return _without_replays(records.entries(self._file, self._limits, metrics))
+        if self._kept is None:
+            return _without_replays(records.entries(self._file, self._limits, metrics))
+        metrics.unreadable_lines += self._damage.unreadable_lines
+        return iter(self._kept)
+
+    def _may_have_rollbacks(self) -> bool:
+        if self._kept is None:
+            return logfile.mentions(self._file, b"thread_rolled_back")
+        return "thread_rolled_back" in [entry.payload.type for entry in self._kept]
 
     def _find_own_start(self, locate: Locate) -> int:
         """A fork or a sub-agent may open with a copy of its parent's records."""
@@ -135,7 +160,10 @@ def _v7_time(value: str | None) -> str | None:
 
 class Thread:
     def __init__(self, ref: DetectedSession, limits: Limits, locate: Locate) -> None:
-        by_id = {continuation_id(file.path) or ref.id: Rollout(file, limits, locate) for file in ref.files}
+        room = _SMALL // len(ref.files)
+        by_id = {
+            continuation_id(file.path) or ref.id: Rollout(file, limits, locate, room) for file in ref.files
+        }
         self.rollouts = list(by_id.values())
         self.header = self.rollouts[0].header
         # The newest rollout is the thread as it stands, with as much of the others as it builds on.

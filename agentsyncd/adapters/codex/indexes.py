@@ -17,6 +17,8 @@ from agentsyncd.config.model import Limits
 from agentsyncd.errors import LimitExceeded
 from agentsyncd.transcript import Metrics
 
+IMPORTED_AGENT = "claude-code"
+
 
 class _Title(Struct):
     id: str = ""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -69,11 +68,13 @@ def _joined(parts: list[Part]) -> str:
 
 
 def _from_json(text: str) -> Output | None:
-    with suppress(ValueError, RecursionError):
+    try:
         value = repair.loads(text)
-        code = dig(value, "metadata", "exit_code")
-        if isinstance(code, int) and isinstance(value.get("output"), str):
-            return Output(value["output"], failed=code != 0)
+    except (ValueError, RecursionError):
+        return None
+    code = dig(value, "metadata", "exit_code")
+    if isinstance(code, int) and isinstance(value.get("output"), str):
+        return Output(value["output"], failed=code != 0)
     return None
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 from agentsyncd.adapters.codex import speech
 from agentsyncd.adapters.codex.dialogue import Dialogue, Stamp, reasoning_text
@@ -11,8 +12,8 @@ from agentsyncd.adapters.codex.facts import Facts
 from agentsyncd.adapters.codex.history import Rollout, Thread
 from agentsyncd.adapters.codex.records import CALLS, OUTPUTS, Entry, Payload, text_of
 from agentsyncd.adapters.codex.tools import ENDINGS, Tools
+from agentsyncd.adapters.contract import AdapterContext
 from agentsyncd.adapters.values import count_unknown, dig, items, placeholder, string, title_from, utc_time
-from agentsyncd.config.model import Limits
 from agentsyncd.transcript import Event, Message, Reasoning, ToolResult, Transcript
 
 _IGNORED_RECORDS = frozenset(
@@ -39,11 +40,11 @@ _MISSING_BASE = "[The earlier part of this session is missing: the rollout that 
 class Pass:
     """One reading of a thread."""
 
-    def __init__(self, thread: Thread, limits: Limits, transcript: Transcript) -> None:
+    def __init__(self, thread: Thread, ctx: AdapterContext, transcript: Transcript) -> None:
         self._thread = thread
         self._transcript = transcript
         self._facts = Facts(transcript)
-        self._tools = Tools(limits.max_nesting, self._facts.enter)
+        self._tools = Tools(ctx, self._facts.enter)
         self._dialogue = Dialogue(self._emit, self._typed, self._injected)
         self._ready: list[Event] = []
         self._model: str | None = None
@@ -56,24 +57,26 @@ class Pass:
         """Whether Codex runs the thread for itself, and feeds it the history of others as its prompts."""
 
     def events(self) -> Iterator[Event]:
+        return chain.from_iterable(self._stretches())
+
+    def _stretches(self) -> Iterator[Iterable[Event]]:
         self._facts.describe(self._thread.header)
         if self._thread.is_incomplete:
             self._transcript.metrics.unreadable_lines += 1
-            yield Message(role="system", text=_MISSING_BASE)
+            yield [Message(role="system", text=_MISSING_BASE)]
         for rollout in self._thread.rollouts:
             self._facts.learn_header(rollout.header)
             if rollout.header_in_doubt:
                 self._facts.descend_from(rollout.header.id)
-            yield from self._rollout_events(rollout)
+            yield self._rollout_events(rollout)
         self._facts.note_response(None)
 
     def _rollout_events(self, rollout: Rollout) -> Iterator[Event]:
         ready, taken_back = self._ready, rollout.taken_back[::-1]
-        ordinal = 0
-        for position, entry in enumerate(rollout.entries(self._transcript.metrics)):
-            if position < rollout.own_from:
-                self._inherit(entry)
-                continue
+        entries, ordinal = rollout.entries(self._transcript.metrics), 0
+        for entry in islice(entries, rollout.own_from):
+            self._inherit(entry)
+        for position, entry in enumerate(entries, rollout.own_from):
             while taken_back and position >= taken_back[-1][1]:
                 taken_back.pop()
             ordinal = ordinal if entry.ordinal is None else entry.ordinal
@@ -231,6 +234,7 @@ class Pass:
         return True
 
     def _turn_edge(self, item: Payload, stamp: Stamp) -> None:
+        self._facts.learn_turn(item.turn_id)
         if item.type in ("task_started", "turn_started"):
             self._dialogue.end_response()
             return

@@ -90,6 +90,10 @@ class Header(Struct, gc=False):
     user: str | None = None
 
 
+class _HeaderRecord(Struct, gc=False):
+    payload: Header
+
+
 class Payload(Struct, gc=False):
     """The payload of any other record, or the item inside an `item_completed`."""
 
@@ -129,6 +133,7 @@ class Record(Struct, gc=False):
     timestamp: str | None = None
     ordinal: int | None = None
     payload: Payload | None = None
+    record_type: Raw = field(default=Raw())
 
 
 class Entry(Struct, gc=False):
@@ -148,12 +153,16 @@ class Entry(Struct, gc=False):
         return payload if isinstance(payload, dict) else {}
 
     def header(self) -> Header:
+        with suppress(msgspec.DecodeError, ValueError):
+            return _decode_header(self.data).payload
         found: Header = repair.fitting_parts(msgspec.json.encode(self.fields()), Header)
         return found
 
 
 def text_of(content: str | list[Part] | None, separator: str = "\n") -> str:
     if isinstance(content, list):
+        if len(content) == 1:
+            return content[0].as_text()
         return separator.join([part.as_text() for part in content])
     return content or ""
 
@@ -183,6 +192,7 @@ READER = Reader(Record, _is_record, _matters)
 # In a wrapped log, an item alone is only the payload of a broken record.
 _BARE_READER = Reader(Record, _is_bare_record, _matters)
 _decode_payload = msgspec.json.Decoder(Payload).decode
+_decode_header = msgspec.json.Decoder(_HeaderRecord, strict=False).decode
 
 
 def entries(file: LogFile, limits: Limits, metrics: Metrics) -> Iterator[Entry]:
@@ -203,15 +213,18 @@ def to_entries(records: Iterable[tuple[bytes, Record]], metrics: Metrics) -> Ite
 
 def _unwrapped(data: bytes, record: Record, metrics: Metrics) -> Entry | None:
     """Before version 0.34 a line is a header, an item or filler, with nothing around it."""
-    fields = repair.loads(data)
-    if "record_type" in fields:
+    if record.record_type:
         return None
-    data = msgspec.json.encode(fields)
+    data = data.strip()  # A replay is known by its bytes, and a last line may have no newline.
     try:
         payload = _decode_payload(data)
-    except msgspec.ValidationError:
-        payload = repair.fitting_parts(data, Payload)
-        metrics.unreadable_lines += record.type in _BARE_ITEMS
+    except (msgspec.DecodeError, ValueError):
+        data = msgspec.json.encode(repair.loads(data))
+        try:
+            payload = _decode_payload(data)
+        except msgspec.ValidationError:
+            payload = repair.fitting_parts(data, Payload)
+            metrics.unreadable_lines += record.type in _BARE_ITEMS
     if record.type in _BARE_ITEMS:
         return Entry("response_item", payload, data)
     if not record.type and payload.id and record.timestamp:

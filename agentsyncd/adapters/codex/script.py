@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left
+from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -33,7 +34,29 @@ _LONGEST = 1_000_000
 class Script(Struct):
     spans: list[Span] = []
     prints: bool = False
-    directories: list[str] = []
+
+
+def directories(source: str) -> list[str]:
+    """The working directories that it names."""
+    if len(source) > _LONGEST or not ("workdir" in source or "cwd" in source):
+        return []
+    texts = [_value(piece[kind]) for piece, kind, key in _literals(source) if key in ("workdir", "cwd")]
+    return [text for text in texts if "\n" not in text and "${" not in text]
+
+
+def _literals(source: str) -> Iterator[tuple[re.Match[str], str, str]]:
+    """Each string with its kind of quotes and the key that it is the value of, up to a stray quote."""
+    for piece in _PIECE.finditer(source):
+        if (kind := piece.lastgroup) == "stray":
+            yield piece, kind, ""
+            return
+        if kind and not (source.startswith(":", piece.end()) and piece[kind].isidentifier()):
+            keyed = _KEY.search(source[max(0, piece.start() - 32) : piece.start()])
+            yield piece, kind, keyed[1] if keyed else ""
+
+
+def _value(spelled: str) -> str:
+    return _ESCAPE.sub(lambda escape: _CONTROLS.get(escape[1], escape[1]), spelled)
 
 
 def analyze(source: str) -> Script:
@@ -41,15 +64,9 @@ def analyze(source: str) -> Script:
         return Script([(0, len(source))], True)
     script, commands = Script(), 0
     may_write = _MAY_WRITE.search(source) is not None
-    for piece in _PIECE.finditer(source):
-        if (kind := piece.lastgroup) is None:
-            continue
+    for piece, kind, key in _literals(source):
         if kind == "stray":  # A regular expression's, perhaps. From here on, code cannot be told from text.
-            return Script([*script.spans, (piece.start(), len(source))], True, script.directories)
-        if source.startswith(":", piece.end()) and piece[kind].isidentifier():
-            continue
-        keyed = _KEY.search(source[max(0, piece.start() - 32) : piece.start()])
-        key = keyed[1] if keyed else ""
+            return Script([*script.spans, (piece.start(), len(source))], True)
         spans = _literal_spans(script, piece[kind], key, may_write)
         script.spans += shifted(spans, piece.start(kind))
         if key in ("cmd", "command") and _VALUE_END.match(source, piece.end()):
@@ -62,14 +79,12 @@ def analyze(source: str) -> Script:
 
 
 def _literal_spans(script: Script, spelled: str, key: str, may_write: bool) -> list[Span]:
-    text = _ESCAPE.sub(lambda escape: _CONTROLS.get(escape[1], escape[1]), spelled)
+    text = _value(spelled)
     if key in ("cmd", "command"):
         command = shell.analyze(text)
         script.prints |= command.prints
         return _as_spelled(command.spans, spelled)
     if key in _PATH_KEYS and "\n" not in text:
-        if key in ("workdir", "cwd") and "${" not in text:
-            script.directories.append(text)
         return []
     if may_write or "\n" in text or BODY_KEY.search(key):
         return _as_spelled(patch_spans(text), spelled)

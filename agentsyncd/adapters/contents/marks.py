@@ -20,13 +20,16 @@ _PATCH_HEADER = re.compile(
 
 def excerpts(spans: Iterable[Span], *path: str | int) -> Marks:
     """In order, with those that overlap joined."""
-    joined: list[Span] = []
+    joined: list[Excerpt] = []
+    reach = 0
     for start, end in sorted(spans):
-        if joined and start <= joined[-1][1]:
-            joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
+        if joined and start <= reach:
+            reach = max(end, reach)
+            joined[-1] = Excerpt(path, joined[-1].start, reach)
         elif start < end:
-            joined.append((start, end))
-    return tuple(Excerpt(path, start, end) for start, end in joined)
+            reach = end
+            joined.append(Excerpt(path, start, end))
+    return tuple(joined)
 
 
 def from_offset(text: str, start: int) -> Marks:

@@ -111,6 +111,7 @@ class _Script:
     def __init__(self, text: str, depth: int) -> None:
         self._text = text
         self._depth = depth
+        self._may_substitute = "$" in text or "`" in text
         self._found = Analysis()
         self._bodies: list[str] = []
         self._body_readers: set[str] = set()
@@ -128,10 +129,10 @@ class _Script:
         gaps = self._cut_out(bodies) if bodies else []
         may_write = None
         for pipeline in pipelines(self._text):
-            self._pipeline(pipeline)
             # Most commands only read, and then the first file that is printed settles it.
             if found.prints and not (may_write := may_write or _MAY_WRITE.search(self._text)):
                 break
+            self._pipeline(pipeline)
         if self._writes_variable:
             found.spans += self._loose_text
         if bodies:
@@ -188,12 +189,13 @@ class _Script:
     def _resolve(self, command: Command) -> tuple[str, Sequence[Word], bool]:
         """The program that does the work, its arguments, and whether a wrapper hands it files."""
         words, first = command.words, 0
-        for word in words:
-            if "$(" in word.text or "`" in word.text:
-                self._substitution(word)
+        if self._may_substitute:
+            for word in words:
+                if "$(" in word.text or "`" in word.text:
+                    self._substitution(word)
         while first < len(words):
             word = words[first]
-            if assignment := _ASSIGNMENT.match(word.text):
+            if "=" in word.text and (assignment := _ASSIGNMENT.match(word.text)):
                 if " " in word.text or "\n" in word.text:
                     self._loose_text.append((word.start + assignment.end(), word.end))
             elif word.text not in _KEYWORDS:
@@ -201,7 +203,8 @@ class _Script:
             first += 1
         if first == len(words):
             return "", (), False
-        name = program_name(words[first].text)
+        name = words[first].text
+        name = name if name in _KNOWN else program_name(name)
         if name in _WRAPPERS:
             return self._unwrap(name, words[first + 1 :], command)
         return name, words[first + 1 :], False

@@ -23,6 +23,7 @@ _TOKEN = re.compile(
     re.X | re.S,
 )
 _QUOTING = re.compile(r"""\\(.)|\$?'([^']*)'?|"([^"\\]*(?:\\.[^"\\]*)*)"?""", re.S)
+_SIMPLY_QUOTED = re.compile(r"""(?:'[^']*'|"[^"\\]*")""")
 _ESCAPE_IN_QUOTES = re.compile(r'\\(["\\$`])')
 _SCREENS = ("/dev/stdout", "/dev/stderr", "/dev/tty", "/dev/fd/1", "/dev/fd/2")
 # Each miss costs a search of the whole script. Past either bound, all the rest counts as a body.
@@ -106,7 +107,7 @@ def pipelines(script: str) -> Iterator[Pipeline]:
         if kind == "word":
             text = token[kind]
             if "'" in text or '"' in text or "\\" in text:
-                text = _QUOTING.sub(_unquoted, text)
+                text = text[1:-1] if _SIMPLY_QUOTED.fullmatch(text) else _QUOTING.sub(_unquoted, text)
             word = Word(text, *token.span(kind))
             if redirect:
                 _redirect(current[-1], redirect, word)
