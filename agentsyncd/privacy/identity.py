@@ -28,10 +28,7 @@ _HOME = re.compile(r"(?:^|^/mnt/[a-z]|^/var|^/export|^[A-Za-z]:)[/\\](?:home|Use
 _REMOTE = re.compile(r"(?:\w+://[^/]+/|[^/:]+:)(?:scm/|v3/)?~?(.+)/[^/]+/?$")
 _GIT_SETTING = re.compile(r'^\s*(?:\[\s*(\w+)[^\]]*\])?\s*(?:(\w+)\s*=\s*"?([^"#;\n]*))?', re.MULTILINE)
 _PSEUDONYM = re.compile(r"(?:user|host|person|email|owner|name)_[0-9a-f]{8}")
-_ROBOT = re.compile(
-    r"(?i)\[bot\]|\bbot\b|noreply@"
-    r"|^(?:claude|codex|github|copilot|your name|test)\b|\*\*\*|REDACTED|@example\."
-)
+_ROBOT = re.compile(r"(?i)\bbot\b|noreply@|^(?:claude|codex|github|copilot|your name|test)\b|^\*")
 
 
 def machine_clues() -> list[Clue]:

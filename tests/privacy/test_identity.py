@@ -79,6 +79,13 @@ def test_what_the_log_tells_late_is_replaced_early(sealer):
     assert document["session"]["environment"]["repo"] == {"name": "shop", "remote": None, "commit": None}
 
 
+def test_an_author_is_replaced_whatever_the_address_but_a_robot_is_not(sealer):
+    text = "Author: Ada Okonkwo <ada@example.com>\nCo-authored-by: Claude <noreply@anthropic.com>"
+    assert plain(sealer.text(text)) == text.replace(
+        "Ada Okonkwo <ada@example.com>", "<person> <[REDACTED:email:1]>"
+    )
+
+
 def test_ids_are_hashed_alike_wherever_they_occur(sealer):
     call_id = "toolu_01AbCdEfGhIjKlMn"
     events = [call({}, call_id, thread="a0ecfa5"), result(f"{SESSION}/agent-a0ecfa5/{call_id}.txt", call_id)]
