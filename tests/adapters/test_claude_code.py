@@ -51,6 +51,14 @@ def test_a_log_too_large_to_keep_reads_like_a_small_one(read):
     assert said(read(CHAT[1], *padding, CHAT[0], *CHAT)) == ["Hello", "Hi"]
 
 
+def test_a_log_of_very_many_records_is_put_in_order_like_a_short_one(read):
+    padding = [{"type": "progress", "uuid": f"p{n}"} for n in range(21_000)]
+    again = turn("user", "u2", "a1", "Oops"), turn("user", "u3", "a1", "Again")
+    transcript = read(CHAT[1], CHAT[0], *padding, *CHAT, *again)
+    assert said(transcript) == ["Hello", "Hi", "Oops", "Again"]
+    assert [event.abandoned for event in transcript.events] == [False, False, True, False]
+
+
 def test_a_field_of_the_wrong_type_costs_that_field(read):
     odd = turn("user", "u2", "a1", [7, {"type": "text", "text": "Kept"}], timestamp=[], cwd=3)
     transcript = read(*CHAT, odd, {"type": "user", "message": 1}, {"type": "novel", "message": 1})

@@ -147,7 +147,7 @@ def test_an_import_descends_from_its_claude_code_session():
     assert transcript.provenance.ancestors == {("claude-code", "5d1c9a52-7b0e-4c41-9a36-0f6f2f3f8e11")}
 
 
-def test_every_working_directory_is_known(read):
+def test_every_working_directory_is_known(read, tmp_path):
     nested = {"type": "CommandExecution", "id": "exec-1", "command": ["ls"], "cwd": "file:///caf%C3%A9"}
     transcript = read(
         wrapped("turn_context", cwd="/work/a"),
@@ -161,6 +161,7 @@ def test_every_working_directory_is_known(read):
         shown("item_completed", item=nested),
     )
     assert transcript.provenance.directories == {"/shop", "/work/a", "/work/client", "/b", "/café"}
+    assert parse(CodexAdapter(), tmp_path, keeps_file_contents=True).provenance == transcript.provenance
 
 
 def test_status_is_read_from_the_header_alone(read):
@@ -234,3 +235,58 @@ def test_a_thread_is_in_use_while_its_lock_is_held(tmp_path):
         assert not adapter.in_use(ref, ctx)
         fcntl.flock(lock, fcntl.LOCK_EX)
         assert adapter.in_use(ref, ctx)
+
+
+def test_an_import_that_is_not_listed_descends_from_an_unknown_session(read):
+    transcript = read(shown("task_started", turn_id="external-import-turn-1"), *CHAT)
+    assert transcript.provenance.ancestors == {("claude-code", "")}
+    assert not read(shown("task_started", turn_id=SECOND), *CHAT).provenance.ancestors
+
+
+def test_a_review_thread_is_a_conversation_that_descends_from_its_parent(read):
+    transcript = read(*CHAT, source={"subagent": "review"}, parent_thread_id=OTHER)
+    assert said(transcript) == kept(transcript) == ["Hello", "Hi"]
+    assert transcript.session.parent_id == OTHER
+    assert transcript.provenance.ancestors == {("codex", OTHER)}
+
+
+def test_a_reviews_findings_come_back_as_context_and_an_answer(read):
+    transcript = read(
+        shown("entered_review_mode", prompt="Review the changes"),
+        shown("exited_review_mode", review_output={"findings": []}),
+        message("user", "<user_action>\n<action>review</action>\n<results>BODY</results>\n</user_action>"),
+        message("assistant", "One finding"),
+    )
+    assert kept(transcript) == ["…", "One finding"]
+    assert said(transcript) == ["One finding"]
+    assert transcript.metrics.unknown_records == 0
+
+
+def test_mail_between_agents_is_a_prompt_only_if_it_gives_a_task(read):
+    def mail(content):
+        return wrapped("inter_agent_communication", author="/root", recipient="/root/a", content=content)
+
+    task, note = "Message Type: NEW_TASK\nCount the stock", "Message Type: MESSAGE\nHurry"
+    transcript = read(mail(task), message("assistant", "Counting"), mail(note))
+    assert [event.role for event in transcript.events] == ["user", "assistant", "system"]
+    assert kept(transcript) == [task, "Counting", note]
+    assert transcript.metrics.unknown_records == transcript.metrics.unreadable_lines == 0
+
+
+@pytest.mark.parametrize("store", [bytes, zstandard.compress])
+def test_a_rollout_too_large_to_keep_reads_like_a_small_one(read, tmp_path, store):
+    records = *CHAT, b'{"cut\n', message("user", "Oops"), shown("thread_rolled_back", num_turns=1)
+    small = read(*records)
+    padding = [wrapped("world_state", state=letter * 1_000_000) for letter in "abcde"]
+    path = rollout(tmp_path, header(), *padding, *records)
+    path.write_bytes(store(path.read_bytes()))
+    large = parse(CodexAdapter(), tmp_path)
+    assert [event.abandoned for event in large.events] == [False, False, True]
+    assert (list(large.events), large.metrics) == (list(small.events), small.metrics)
+    assert large.metrics.unreadable_lines == 1
+
+
+def test_a_replay_on_an_unended_last_line_of_an_unwrapped_log_is_dropped(tmp_path):
+    hello = CHAT[0]["payload"]
+    rollout(tmp_path, {"id": ID, "timestamp": "2025-07-01T10:00:00Z"}, hello, json.dumps(hello).encode())
+    assert said(parse(CodexAdapter(), tmp_path)) == ["Hello"]

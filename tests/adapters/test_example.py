@@ -43,3 +43,15 @@ def test_a_faulty_adapter_is_told_what_is_wrong(field, value, complaint):
 
     with pytest.raises(AssertionError, match=complaint):
         check_adapter(Faulty(), EXAMPLE / "sample")
+
+
+def test_an_adapter_may_skip_its_marks_and_nothing_else():
+    class Faulty(JotAdapter):
+        def parse(self, ref, ctx):
+            transcript = super().parse(ref, ctx)
+            if not ctx.keeps_file_contents:
+                transcript.provenance.directories.add("/found/while/marking")
+            return transcript
+
+    with pytest.raises(AssertionError, match="keeps_file_contents"):
+        check_adapter(Faulty(), EXAMPLE / "sample")

@@ -122,3 +122,18 @@ def test_times_are_utc_to_the_millisecond(value, expected):
 def test_a_title_is_never_cut_inside_a_word():
     assert title_from("use " + "k" * 200) == "use…"
     assert title_from("k" * 200) is None
+
+
+@pytest.mark.parametrize("length", [100, 8191, 8192, 8193, 300_000])
+@pytest.mark.parametrize("ending", [b"", b"\n", b"\n" + B])
+def test_the_limit_on_a_line_is_exact_wherever_a_read_ends(read, length, ending):
+    data = A + b'\n{"v":"' + b"x" * (length - 8) + b'"}' + ending
+    assert read(data, max_line_mb=(length + 0.5) / 1e6)[0][1] == {"v": "x" * (length - 8)}
+    with pytest.raises(LimitExceeded, match="`max_line_mb`"):
+        read(data, max_line_mb=(length - 0.5) / 1e6)
+
+
+def test_damage_in_a_long_log_costs_none_of_its_neighbours(read):
+    lines = [b'{"n":%d}\n' % n for n in range(30_000)]
+    lines.insert(20_000, b'{"cut\n')
+    assert read(b"".join(lines)) == ([{"n": n} for n in range(30_000)], 1)

@@ -6,6 +6,7 @@ import zstandard
 from jsonschema import Draft202012Validator
 
 from agentsyncd.schema import json_schema
+from agentsyncd.sync.survey import survey
 from agentsyncd.testing import check_adapter, without_file_contents
 from agentsyncd.transcript import Message
 from tests.adapters.expected import case_faults
@@ -40,6 +41,18 @@ def test_no_file_body_survives_outside_the_marks(case):
             if not (isinstance(event, Message) and event.role == "assistant"):
                 kept = json.dumps(without_file_contents(event))
                 assert not [body for body in BODIES if body in kept]
+
+
+@each_case
+def test_skipping_the_marks_changes_nothing_else(case):
+    adapter = adapter_for(case)
+    for ref in adapter.detect(context(case)):
+        marked, unmarked = (
+            adapter.parse(ref, context(case, keeps_file_contents=keeps)) for keeps in (False, True)
+        )
+        assert survey(marked) == survey(unmarked)
+        assert (marked.session, marked.provenance) == (unmarked.session, unmarked.provenance)
+        assert not any(event.file_contents for event in unmarked.events if not isinstance(event, Message))
 
 
 @each_case
