@@ -9,6 +9,7 @@
         TryLater            this upload may work later
           Unreachable       no upload to this destination will work just now
         NeedsAttention      pause the destination until a person acts
+          KeyRefused        the server does not know the key
         Refused             park this upload; the others continue
         RevisionTaken       the name is in use; rebuild as a later revision
 
@@ -62,6 +63,10 @@ class Unreachable(TryLater):
 
 
 class NeedsAttention(DeliveryError):
+    pass
+
+
+class KeyRefused(NeedsAttention):
     pass
 
 

@@ -20,7 +20,13 @@ from agentsyncd.config.model import Approve, DestinationConfig
 from agentsyncd.config.urls import normalize_endpoint
 from agentsyncd.daemon.instance import running_pid
 from agentsyncd.destinations import open_destination
-from agentsyncd.errors import AgentSyncError, ConfigError, DeliveryError, NeedsAttention, UsageError
+from agentsyncd.errors import (
+    AgentSyncError,
+    ConfigError,
+    DeliveryError,
+    KeyRefused,
+    UsageError,
+)
 from agentsyncd.sync.configuration import check_config
 
 if TYPE_CHECKING:
@@ -142,12 +148,12 @@ def _try_key(destination: DestinationConfig, key: str) -> str | None:
     try:
         with closing(open_destination(destination, key=key, timeout=CHECK_SECONDS)) as server:
             return server.check()
+    except KeyRefused:
+        raise AgentSyncError(
+            f"{destination.url} refused the key, so nothing was stored",
+            hint="Check the key and the URL, or ask whoever runs the server for a new key.",
+        ) from None
     except DeliveryError as error:
-        if isinstance(error, NeedsAttention) and "answered 401" in error.message:
-            raise AgentSyncError(
-                f"{destination.url} refused the key, so nothing was stored",
-                hint="Check the key and the URL, or ask whoever runs the server for a new key.",
-            ) from None
         warn(f"The key could not be checked: {error.message}", "`agentsyncd doctor` tries again.")
     return None
 

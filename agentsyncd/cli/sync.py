@@ -47,6 +47,7 @@ def sync_command() -> None:
     with _progress(app.store) as on_poll:
         sync_once(app.store, app.configuration, hear, on_poll)
     keep_glance(app.home, app.configuration)
+    keep_glance(app.home, app.configuration)
     sys.exit(int(not _summarize(app, sent)))
 
 

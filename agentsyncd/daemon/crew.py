@@ -93,7 +93,7 @@ class Crew:
                 self._account_for(ctx, process)
             else:
                 self._watch(ctx, process)
-        backlog = ctx.store.sessions.backlog(now)
+        backlog = ctx.store.sessions.backlog(now, _most(ctx) * SESSIONS_PER_WORKER)
         due = [target.id for target in ctx.targets if next_due(ctx.store, target.id, now, self._since)]
         if (backlog.sessions or due) and time.monotonic() >= self._rest_until:
             for _ in range(self._wanted(ctx, backlog, due) - len(self._processes)):
@@ -102,7 +102,6 @@ class Crew:
 
     def _wanted(self, ctx: Context, backlog: Backlog, due: list[int]) -> int:
         """Enough for the backlog; and one more than are occupied, if anything waits behind them."""
-        most = ctx.config.workers or max(min(os.cpu_count() or 1, MOST_WORKERS), 2)
         extra = max(backlog.small // SESSIONS_PER_WORKER, backlog.small_bytes // BYTES_PER_WORKER)
         long_ago = time.monotonic() - OCCUPIED_SECONDS
         occupied = [
@@ -111,10 +110,10 @@ class Crew:
         is_waiting = backlog.small > sum(not session.is_large for session in occupied) or bool(
             occupied and not all(is_uploading(ctx.store, destination) for destination in due)
         )
-        return min(most, max(min(1 + extra, backlog.small), len(occupied) + is_waiting, 1))
+        return min(_most(ctx), max(min(1 + extra, backlog.small), len(occupied) + is_waiting, 1))
 
     def start(self, ctx: Context, now: float, *, warm: bool = False) -> None:
-        niceness = 10 if ctx.store.sessions.backlog(now).sessions > BACKLOG else 0
+        niceness = 10 if ctx.store.sessions.backlog(now, BACKLOG + 1).sessions > BACKLOG else 0
         orders = Orders(ctx.store.home, Configuration(ctx.config, ctx.stamp), self._since, warm, niceness)
         self._processes.append(_Process(orders, self._report, self._on_exit))
 
@@ -164,6 +163,10 @@ class Crew:
         for process in processes:
             with suppress(sqlite3.Error, OSError, AgentSyncError):
                 self._release(ctx, process, forgive=True)
+
+
+def _most(ctx: Context) -> int:
+    return ctx.config.workers or max(min(os.cpu_count() or 1, MOST_WORKERS), 2)
 
 
 def _time_allowed(ctx: Context, session: SessionRow) -> float:

@@ -10,7 +10,15 @@ from urllib.parse import quote
 from agentsyncd.destinations.base import Copy, Destination
 from agentsyncd.destinations.connection import Connection
 from agentsyncd.destinations.replies import Reply
-from agentsyncd.errors import DeliveryError, NeedsAttention, Refused, RevisionTaken, TryLater, Unreachable
+from agentsyncd.errors import (
+    DeliveryError,
+    KeyRefused,
+    NeedsAttention,
+    Refused,
+    RevisionTaken,
+    TryLater,
+    Unreachable,
+)
 from agentsyncd.privacy.payload import DAMAGE, Payload, chunks
 
 ASK_FIRST_BYTES = 16_000_000
@@ -128,7 +136,8 @@ class HttpDestination(Destination):
                 hint=f"Change destinations.{self._name}.profile, then run `agentsyncd sync`.",
             )
         problem = "it refused the key" if self._key else "it needs a key"
-        return NeedsAttention(f"{self._name} answered {reply.status}: {problem}", hint=self._login_hint)
+        kind = KeyRefused if reply.status == 401 else NeedsAttention
+        return kind(f"{self._name} answered {reply.status}: {problem}", hint=self._login_hint)
 
     def _too_large(self, payload: Payload) -> Refused:
         return Refused(

@@ -45,9 +45,10 @@ class Sessions(Table[SessionRow]):
         sql = f"SELECT id FROM sessions {_READY} ORDER BY attempts, written_at DESC LIMIT ?2"
         return [row_id for (row_id,) in self._database.rows(sql, now, limit)]
 
-    def backlog(self, now: float) -> Backlog:
-        sql = f"SELECT count(*), total(size <= ?2), total(size * (size <= ?2)) FROM sessions {_READY}"
-        return Backlog(*map(int, self._database.rows(sql, now, LARGE_BYTES)[0]))
+    def backlog(self, now: float, limit: int = -1) -> Backlog:
+        ready = f"SELECT size FROM sessions {_READY} LIMIT ?3"
+        sql = f"SELECT count(*), total(size <= ?2), total(size * (size <= ?2)) FROM ({ready})"
+        return Backlog(*map(int, self._database.rows(sql, now, LARGE_BYTES, limit)[0]))
 
     def next_retry(self) -> float | None:
         sql = "SELECT min(retry_at) FROM sessions WHERE pending AND finished AND retry_at > 0"

@@ -41,7 +41,7 @@ def _pattern_fault(pattern: str) -> str | None:
 
 
 def read_configuration_apart(home: Home) -> Configuration:
-    """The same in a child process, for the daemon: pydantic would stay in its memory for good, 12 MB of it."""
+    """The same in a child process, for the daemon: pydantic would take 12 MB of its memory for good."""
     import subprocess
 
     # The child's stdout is set aside first, so that a plugin that prints on import cannot spoil the answer.

@@ -13,7 +13,7 @@ from agentsyncd.sync.context import Context, Target, digest_of
 from agentsyncd.sync.kin import follow_kin
 
 APPROVED_BY_YOU = "approved by you"
-AFTER_A_REJECTION = "you rejected an earlier revision"
+AFTER_A_REJECTION = "you rejected it before"
 AFTER_A_RULE = "a rule that skipped it no longer applies"
 AFTER_LOST_STATE = "the state database was lost, and with it any earlier decision on this session"
 

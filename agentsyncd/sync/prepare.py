@@ -132,7 +132,7 @@ class Preparer:
                 built[target.id] = (State.FAILED, Cause.UNREADABLE, str(error))
 
     def _count_attempt(self, session: SessionRow, *, under_way: bool) -> None:
-        """An attempt is counted while it is under way, in case this process does not live to say it failed."""
+        """An attempt counts while under way, in case this process does not live to say that it failed."""
         if under_way != self._is_counted:
             with self._store.write(durable=False):
                 reader = os.getpid() if under_way else None

@@ -132,10 +132,9 @@ def report(label, home, cost):
     """Returns MB of log for each CPU second."""
     logs = [*home.glob(".claude/**/*.jsonl"), *home.glob(".codex/**/*.jsonl")]
     megabytes = sum(path.stat().st_size for path in logs) / 1e6
-    print(
-        f"{label}: {megabytes:.0f} MB in {cost.cpu:.1f} s CPU ({megabytes / cost.cpu:.1f} MB/s),"
-        f" {cost.wall:.1f} s wall; peak RSS {cost.total_mb:.0f} MB in all, {cost.largest_mb:.0f} MB in one process"
-    )
+    speed = f"{megabytes:.0f} MB in {cost.cpu:.1f} s CPU ({megabytes / cost.cpu:.1f} MB/s)"
+    memory = f"peak RSS {cost.total_mb:.0f} MB in all, {cost.largest_mb:.0f} MB in one process"
+    print(f"{label}: {speed}, {cost.wall:.1f} s wall; {memory}")
     return megabytes / cost.cpu
 
 

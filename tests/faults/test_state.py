@@ -124,7 +124,7 @@ def test_a_broken_or_missing_config_leaves_the_last_good_one_in_force(machine, e
 
 def test_a_full_disk_is_reported_and_work_resumes_unaided(machine, endpoint, namespace, request):
     if "TEST_MAY_MOUNT" not in os.environ:
-        again = [*namespace, sys.executable, "-m", "pytest", "-q", request.node.nodeid]
+        again = [*namespace, sys.executable, "-m", "pytest", "-q", "-n0", request.node.nodeid]
         result = subprocess.run(
             again,
             env=os.environ | {"TEST_MAY_MOUNT": "1", "HOME": "/nowhere"},
