@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
@@ -22,7 +21,7 @@ from agentsyncd.transcript import Envelope, Event
 Opened = tuple[Envelope, Iterator[Event]]
 
 # Not any OSError: a full disk on the writing side must stop the export.
-_DAMAGE: tuple[Any, ...] = (BadGzipFile, EOFError, zlib.error, IsalError, msgspec.DecodeError)
+_DAMAGE: tuple[Any, ...] = (BadGzipFile, EOFError, IsalError, msgspec.DecodeError)
 
 
 @dataclass(frozen=True)

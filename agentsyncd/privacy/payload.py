@@ -13,18 +13,19 @@ The file is gzip. Inside is one JSON object, laid out so that it can be read a l
 from __future__ import annotations
 
 import hashlib
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, cast
 
 import msgspec
+from isal import isal_zlib
 from msgspec import Struct
 
 from agentsyncd.transcript import Envelope, Event, Submitter
 
 CHUNK = 1 << 20
-DAMAGE = (OSError, EOFError, zlib.error, msgspec.DecodeError)
+_BAD_GZIP = cast(type[Exception], isal_zlib.error)  # Its stub calls the class an instance.
+DAMAGE = (OSError, EOFError, _BAD_GZIP, msgspec.DecodeError)
 """What reading a missing or damaged payload raises."""
 
 
@@ -83,13 +84,8 @@ def unpack(packed: Path | BinaryIO) -> BinaryIO:
 
 
 def chunks(file: BinaryIO) -> Iterator[bytes]:
-    from isal.isal_zlib import error
-
-    try:
-        while chunk := file.read(CHUNK):
-            yield chunk
-    except error:  # type: ignore[misc]  # Its stub calls the class an instance.
-        raise zlib.error("damaged gzip data") from None
+    while chunk := file.read(CHUNK):
+        yield chunk
 
 
 def sha256_of(packed: Path | BinaryIO) -> str | None:

@@ -47,7 +47,7 @@ def seal(
         attempt = _Pass(study, gate, ledger, profile, key)
         try:
             with atomic_write(path) as file:
-                sha256, size = _compress(attempt.chunks(stamp), file, max_bytes)
+                sha256, size = _compress(map(_without_nul, attempt.chunks(stamp)), file, max_bytes)
         except _StartOver:
             continue
         payload = Payload(
@@ -77,6 +77,14 @@ def seal(
 _HINT = (
     "Add a pattern that covers them to `redaction.patterns`, or clear a false alarm with `redaction.allow`."
 )
+
+
+def _without_nul(chunk: bytes) -> bytes:
+    """NUL becomes its symbol, U+2400, because servers and their databases refuse it."""
+    if rb"\u0000" not in chunk:
+        return chunk
+    # Split at escaped backslashes: after one, `u0000` is plain text.
+    return rb"\\".join(part.replace(rb"\u0000", "\u2400".encode()) for part in chunk.split(rb"\\"))
 
 
 def _compress(chunks: Iterator[bytes], file: BinaryIO, max_bytes: int) -> tuple[str, int]:

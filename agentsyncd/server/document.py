@@ -17,6 +17,7 @@ T = TypeVar("T")
 
 LONGEST_ID = 512
 _SCHEMA = json_schema()
+_EVENT = _SCHEMA["properties"]["events"]["items"]
 _MOST_MAP_ENTRIES = 1000
 _UNFIT_FOR_AN_ID = re.compile(r"[\x00-\x1f\x7f]|(^|[/\\])\.\.($|[/\\])")
 
@@ -34,9 +35,10 @@ def validate(reader: JsonReader) -> Envelope:
         if name == "events":
             fields[name] = _validate_events(reader)
         elif name in _SCHEMA["properties"]:
-            fields[name] = _outline(reader, _SCHEMA["properties"][name])
+            fields[name] = _outline(reader, _SCHEMA["properties"][name], f"/{name}")
         else:
             reader.skim()
+        _refuse_nul(reader, "")
     reader.end()
     envelope = _convert(fields, Envelope, "")
     if fault := fields.get("events", invalid("/events", "is missing")):
@@ -63,7 +65,9 @@ def _validate_events(reader: JsonReader) -> Refusal | None:
     for index in reader.items():
         value = reader.small()
         if value is TOO_LARGE:
-            value = _outline(reader, _SCHEMA["properties"]["events"]["items"])
+            value = _outline(reader, _EVENT, f"/events/{index}")
+        if reader.has_seen_nul:
+            _refuse_nul(reader, f"/events/{index}{_step_to_nul(value)}")
         if fault is None:
             try:
                 _event(value, index)
@@ -83,20 +87,36 @@ def _event(value: Any, index: int) -> Event:
     return _convert(value, Event, f"/events/{index}")  # type: ignore[arg-type]
 
 
-def _outline(reader: JsonReader, schema: dict[str, Any]) -> Any:
+def _outline(reader: JsonReader, schema: dict[str, Any], pointer: str) -> Any:
     """As much of the next value as the schema says anything about."""
     properties = _properties(schema)
     is_map = "additionalProperties" in schema
     if reader.peek() != "{" or not (properties or is_map):
-        return _whole_number(reader.skim())
+        value = reader.skim()
+        _refuse_nul(reader, pointer)
+        return _whole_number(value)
     kept: dict[str, Any] = {}
     for name in reader.members():
-        value = _outline(reader, properties.get(name, {}))
+        # A pointer stops short of a key that is not the schema's, since a refusal never quotes the request.
+        step = f"/{name}" if name in properties else ""
+        value = _outline(reader, properties.get(name, {}), pointer + step)
         if name in properties:
             kept[name] = value
         elif is_map and len(kept) < _MOST_MAP_ENTRIES + (not _is_count(value)):  # Room for one bad value.
             kept[name[:LONGEST_ID]] = value if _is_count(value) else None
     return kept
+
+
+def _refuse_nul(reader: JsonReader, pointer: str) -> None:
+    """Beyond the schema: PostgreSQL, and many tools that a dataset goes on to, cannot hold it."""
+    if reader.has_seen_nul:
+        raise invalid(pointer, "holds a NUL character; send U+2400 in its place")
+
+
+def _step_to_nul(event: Any) -> str:
+    fields = event if isinstance(event, dict) else {}
+    texts = {name: fields.get(name) for name in _properties(_EVENT)}
+    return next((f"/{name}" for name, text in texts.items() if isinstance(text, str) and "\0" in text), "")
 
 
 def _properties(schema: dict[str, Any]) -> dict[str, Any]:

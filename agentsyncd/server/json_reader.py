@@ -23,6 +23,9 @@ TOO_LARGE: Any = object()
 _SPACE = re.compile(r"[ \t\n\r]*")
 _LONGEST_ESCAPE = len(r"\ud83d\ude00")
 _MISSES_PER_WINDOW = 8
+# A part of a large value costs microseconds, however short it is. The shortest event pays for itself.
+FREE_PARTS = 250_000
+_CHARACTERS_PER_PART = 32
 
 OnText = Callable[[str, bool], None]
 """Is given every string and key, piece by piece, and whether the piece is its string's last."""
@@ -46,6 +49,8 @@ class JsonReader:
         self._has_ended = False
         self._depth = 0
         self._misses = 0
+        self._parts_read = 0
+        self.has_seen_nul = False
 
     def peek(self) -> str:
         """The first character of the next token; empty at the end."""
@@ -128,6 +133,9 @@ class JsonReader:
         while self.peek() != closing:
             if index:
                 self._expect(",")
+            self._parts_read += 1
+            if self._parts_read > FREE_PARTS + self._passed // _CHARACTERS_PER_PART:
+                raise malformed("has too many values for its size")
             yield index
             index += 1
         self._at += 1
@@ -171,6 +179,8 @@ class JsonReader:
                 text.encode()
             except UnicodeEncodeError:
                 raise malformed("has half of a surrogate pair, which is not Unicode text") from None
+        if "\0" in text:
+            self.has_seen_nul = True
         self._on_text(text, is_last)
 
     def _build_object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -34,7 +34,7 @@ def test_what_the_gate_finds_is_masked_in_what_came_before_too(sealer, monkeypat
     (name,) = sealer.seal(events, profile).secrets
     assert sealer.texts(events, profile) == [
         f"part [REDACTED:{name}:1]",
-        f"see [REDACTED:{name}:1] # kingfisher:ignore\0",
+        f"see [REDACTED:{name}:1] # kingfisher:ignore\u2400",
     ]
 
 

@@ -30,6 +30,18 @@ def conversation():
     ]
 
 
+@pytest.mark.parametrize("text", ["a\0b", "\\u0000", "\\\0", "\\\\u0000\0\\\\\0"])
+def test_nul_becomes_its_symbol_and_its_spelling_stays(sealer, text):
+    assert sealer.text(text) == text.replace("\0", "\u2400")
+
+
+def test_damage_met_line_by_line_is_damage(tmp_path):
+    packed = gzip.compress(b"line\n" * 100)
+    (tmp_path / "payload").write_bytes(packed[:10] + b"\xff" * 20 + packed[30:])
+    with pytest.raises(payload.DAMAGE), payload.unpack(tmp_path / "payload") as file:
+        payload.read_envelope(file)
+
+
 @pytest.mark.parametrize("profile", BUILT_IN.values(), ids=list(BUILT_IN))
 def test_a_payload_is_valid_and_can_be_read_by_line(sealer, profile):
     sealed = sealer.seal(conversation(), profile)

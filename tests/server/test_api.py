@@ -184,9 +184,8 @@ def test_masks_are_not_secrets(client):
     assert client.post(ROUTE, json=document(message(text))).status_code == 201
 
 
-def test_an_escaped_nul_in_a_tools_output_is_kept(client):
-    doc = document(result(output="a\0b"))
-    doc["session"]["title"] = "\0"
+def test_text_that_only_spells_a_nul_is_kept(client):
+    doc = document(result(output="a\\u0000b\u2400"))
 
     assert client.post(ROUTE, json=doc).status_code == 201
     assert client.get(f"{ROUTE}/{doc['transcriptId']}").json() == doc
@@ -200,6 +199,8 @@ BAD_BODIES = {
     "deep arrays": (b"[" * 2_000_000, 400),
     "deep input": (encoded(document(call(input="@"))).replace(b'"@"', b"[" * 300 + b"]" * 300), 400),
     "raw NUL": (encoded(document(message("@"))).replace(b"@", b"\0"), 400),
+    "NUL in text": (encoded(document(message("a\0b"))), 400),
+    "a flood of values": (encoded(document(call(input=[0] * 600_000))), 400),
     "NUL in an id": (encoded(document(session="a\0b")), 400),
     "path in an id": (encoded(document(session="../../x")), 400),
     "path as agent": (encoded(document(agent="..")), 400),

@@ -179,3 +179,31 @@ def test_a_secret_is_seen_whole_wherever_a_long_string_is_cut(filler):
         padding = filler * (offset // len(filler))
         reader(json.dumps(padding + secret + padding * 2).encode(), on_text=scan.feed).skim()
         assert scan.finish() == ["found"]
+
+
+@pytest.mark.parametrize("window", [61, WINDOW])
+@pytest.mark.parametrize(
+    ("doc", "pointer"),
+    [
+        (document(message(), message("a\0b")), "/events/1/text"),
+        (document(call(input={"a\0": 1})), "/events/0"),
+        (document(session="a\0"), "/session/id"),
+        (document(submitter={"unknown": "\0"}), "/submitter"),
+        (document(unknown=["\0"]), ""),
+    ],
+)
+def test_a_nul_is_refused_with_a_pointer_that_quotes_nothing(doc, pointer, window):
+    assert pointer_of(encoded(doc), window) in (pointer, f"{pointer}/input")
+
+
+def test_a_flood_of_tiny_values_is_refused_before_its_end():
+    body = io.BytesIO(encoded(document(call(input=[0] * 2_000_000))))
+    with pytest.raises(Refusal, match="too many values"):
+        validate(JsonReader(body))
+    assert body.tell() < 2_000_000
+
+
+def test_the_shortest_events_are_never_too_dense(monkeypatch):
+    monkeypatch.setattr("agentsyncd.server.json_reader.FREE_PARTS", 5000)
+    doc = document(*[{"type": "reasoning", "text": ""}] * 30_000)
+    assert pointer_of(json.dumps(doc, separators=(",", ":")).encode()) is None
