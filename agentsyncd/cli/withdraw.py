@@ -35,8 +35,10 @@ def withdraw_command(ids: tuple[str, ...], to: str | None) -> None:
             succeeded = False
         for row in rows:
             try:
-                count = withdraw(app.store, app.config, session, row)
-                say(f"Withdrew {session.session_id} from {row.name}: {plural(count, 'revision')} deleted.")
+                done = withdraw(app.store, app.config, session, row)
+                outcome = f"{plural(done.deleted, 'revision')} deleted"
+                absent = f", {done.absent:,} not found there with this key" if done.absent else ""
+                say(f"Withdrew {session.session_id} from {row.name}: {outcome}{absent}.")
             except DeliveryError as error:
                 hint = f"{error.hint or 'Run this again later.'} It will not be sent there again."
                 complain(f"{session.session_id} was not deleted from {row.name}. {error.message}", hint)

@@ -28,8 +28,9 @@ class Destination(ABC):
         """Return once the payload is stored for good. Sending the same bytes again stores no second copy."""
 
     @abstractmethod
-    def delete(self, copy: Copy) -> None:
-        """Return once the copy is gone, or was never there. Raises Refused if this destination cannot."""
+    def delete(self, copy: Copy) -> bool:
+        """True once the copy is gone. False if a server has none for this key, which it also says of a copy
+        that another name's key sent. Raises Refused if this destination cannot delete."""
 
     def revisions(self, agent: str, session_id: str) -> list[int]:
         """The revisions of a session that are stored here, in order, where names can collide."""

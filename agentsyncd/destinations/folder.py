@@ -42,7 +42,7 @@ class FolderDestination(Destination):
             raise RevisionTaken(f"{self._name} already holds a different revision {payload.revision}")
         sync_folder(path.parent)  # Its writer may have been killed before the name was durable.
 
-    def delete(self, copy: Copy) -> None:
+    def delete(self, copy: Copy) -> bool:
         path = self._root / path_of(copy)
         with self._translated():
             self._require_root()
@@ -50,6 +50,7 @@ class FolderDestination(Destination):
                 path.unlink()
                 sync_folder(path.parent)
         self._listing.remove(copy)
+        return True
 
     def _require_root(self) -> None:
         """A copy on a drive that is not mounted is out of reach, not gone."""

@@ -63,13 +63,14 @@ class HttpDestination(Destination):
         if reply.status == 200 and isinstance(limit, int) and 0 < limit < payload.size:
             raise self._too_large(payload)
 
-    def delete(self, copy: Copy) -> None:
+    def delete(self, copy: Copy) -> bool:
         reply = self._connection.request("DELETE", f"/v1/transcripts/{quote(copy.transcript_id, safe='')}")
         # A bare 404 is also what a server without this route says, and the copy is then still there.
-        gone = reply.status == 410 or (reply.status == 404 and reply.get("error") == "transcript_not_found")
+        if reply.status == 404 and reply.get("error") == "transcript_not_found":
+            return False
         is_empty = reply.status in (200, 202) and reply.headers.get("content-length") == "0"
-        if gone or is_empty or reply.confirms(transcriptId=copy.transcript_id):
-            return
+        if reply.status == 410 or is_empty or reply.confirms(transcriptId=copy.transcript_id):
+            return True
         failure = None if reply.status in (403, 501) else self._common_failure(reply)
         raise failure or Refused(
             f"{self._name} cannot delete transcripts: it answered {reply.status} to DELETE",

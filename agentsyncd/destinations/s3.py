@@ -50,10 +50,11 @@ class S3Destination(Destination):
                 self._listing.forget(payload.agent)
                 raise RevisionTaken(f"{self._name} already holds a different revision {payload.revision}")
 
-    def delete(self, copy: Copy) -> None:
+    def delete(self, copy: Copy) -> bool:
         self._bucket.delete(path_of(copy))
         self._bucket.delete(_staging_path(copy))
         self._listing.remove(copy)
+        return True
 
     def revisions(self, agent: str, session_id: str) -> list[int]:
         self._lookups += 1

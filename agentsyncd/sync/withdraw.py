@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from contextlib import closing
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from agentsyncd.config.credentials import key_for
+from agentsyncd.config.credentials import key_for, key_id
 from agentsyncd.config.model import Config
 from agentsyncd.destinations import Copy, Destination, open_destination
+from agentsyncd.errors import Refused
 from agentsyncd.policy.facts import Cause
 from agentsyncd.store import Store
 from agentsyncd.store.records import DestinationRow, PayloadRow, SessionRow, State
@@ -18,7 +20,13 @@ from agentsyncd.sync.readback import config_of
 from agentsyncd.sync.schedule import upload_lock
 
 
-def withdraw(store: Store, config: Config, session: SessionRow, row: DestinationRow) -> int:
+class Withdrawal(Struct, frozen=True):
+    deleted: int
+    absent: int
+    """Revisions that a server no longer had, or never got."""
+
+
+def withdraw(store: Store, config: Config, session: SessionRow, row: DestinationRow) -> Withdrawal:
     """Delete every revision that the destination may hold, and say how many. Raises DeliveryError if some
     remain; even so the session is never sent there again, and calling this again goes on from there."""
     with store.write():
@@ -36,14 +44,23 @@ def withdraw(store: Store, config: Config, session: SessionRow, row: Destination
         with closing(
             open_destination(settings, key=key, timeout=config.upload_timeout_seconds)
         ) as destination:
-            return _delete_copies(store, destination, session.agent, payloads)
+            return _delete_copies(store, destination, session.agent, payloads, key_id(key))
 
 
-def _delete_copies(store: Store, destination: Destination, agent: str, payloads: list[PayloadRow]) -> int:
+def _delete_copies(
+    store: Store, destination: Destination, agent: str, payloads: list[PayloadRow], our_key: str | None
+) -> Withdrawal:
     recorded = [payload for payload in payloads if payload.attempted and not payload.removed]
+    absent, hidden = 0, []
     for payload in recorded:
-        destination.delete(copy_of(payload, agent))
+        if not destination.delete(copy_of(payload, agent)):
+            if payload.stamp.submitter.key_id != our_key:
+                hidden.append(payload)
+                continue
+            absent += 1
         store.payloads.update(payload, removed=True)
+    if hidden:
+        raise _out_of_reach(hidden)
     # A folder or bucket may also hold revisions from before the state was lost.
     unrecorded = [
         Copy(agent=agent, session_id=public_id, revision=revision, transcript_id="")
@@ -52,4 +69,15 @@ def _delete_copies(store: Store, destination: Destination, agent: str, payloads:
     ]
     for copy in unrecorded:
         destination.delete(copy)
-    return len(recorded) + len(unrecorded)
+    return Withdrawal(len(recorded) - absent + len(unrecorded), absent)
+
+
+def _out_of_reach(payloads: list[PayloadRow]) -> Refused:
+    copies = ", ".join(
+        f"{each.stamp.transcript_id} (prepared with {each.stamp.submitter.key_id or 'no key'})"
+        for each in payloads
+    )
+    return Refused(
+        f"This key finds no transcript {copies}. If it was sent under another name, it is still there.",
+        hint="Log in with a key of that name and run this again, or ask the server's owner to remove it.",
+    )

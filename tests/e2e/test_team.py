@@ -52,6 +52,21 @@ def test_sessions_flow_from_the_daemon_to_the_server_and_can_be_taken_back(
     assert prompts_in(tmp_path / "dataset") == exported(machine) == expected
 
 
+def test_withdrawing_with_another_names_key_does_not_claim_a_deletion(machine, tmp_path, gate_cache):
+    site = Site.create("sqlite-folder", tmp_path, gate_cache)
+    ours, theirs = site.key("laptop"), site.key("desktop")
+    log = machine.claude().turn("A tool printed \0, which the server refuses")
+
+    with site.running() as server:
+        machine.send_to(server.url)
+        machine.sync(AGENTSYNC_KEY=ours)
+        assert "still there" in machine.run("withdraw", log.id, status=1, AGENTSYNC_KEY=theirs).stderr
+        assert len(site.objects("laptop")) == 1
+        assert "1 revision deleted" in machine.run("withdraw", log.id, AGENTSYNC_KEY=ours).stderr
+
+    assert site.objects("laptop") == []
+
+
 def test_a_revoked_key_loses_nothing(machine, tmp_path, gate_cache):
     site = Site.create("sqlite-folder", tmp_path, gate_cache)
     revoked = site.key("laptop")
