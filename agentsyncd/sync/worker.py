@@ -89,6 +89,7 @@ class Worker:
             if session.is_large and not held.enter_context(_claim(claims, LARGE_CLAIM)):
                 return False
             self.preparer.prepare(session)
+            gc.collect(1)
             return True
 
     def _release_waiting(self) -> None:
@@ -167,7 +168,7 @@ def main() -> NoReturn:
     os.dup2(2, 1)  # What a plugin prints goes nowhere.
     try:
         os.nice(orders.niceness)
-        gc.set_threshold(100_000)  # Parsing makes many objects and almost no cycles.
+        gc.set_threshold(100_000)  # Parsing makes many objects and few cycles; those go after each session.
         with Store(orders.home) as store:
             if text.stamp(orders.home.config) == orders.configuration.stamp:
                 ctx = replace(put_in_force(store, orders.configuration, time.time()), report=report)
