@@ -11,7 +11,7 @@ from agentsyncd.adapters.registry import installed
 from agentsyncd.config import text
 from agentsyncd.config.home import Home
 from agentsyncd.config.model import Config
-from agentsyncd.errors import AgentSyncError, ConfigError
+from agentsyncd.errors import ConfigError
 
 CHECK_SECONDS = 60
 
@@ -54,10 +54,8 @@ def read_configuration_apart(home: Home) -> Configuration:
             timeout=CHECK_SECONDS,
             check=True,
         )
-    except subprocess.SubprocessError:
-        raise AgentSyncError(
-            "The config could not be checked", hint="Run `agentsyncd config check`."
-        ) from None
+    except (subprocess.SubprocessError, OSError):
+        return read_configuration(home)  # Better the memory than no config.
     answer: Configuration | ConfigError = pickle.loads(child.stdout)
     if isinstance(answer, ConfigError):
         raise answer

@@ -61,7 +61,7 @@ class Soak:
             for _ in range(self.random.randint(1, 4)):
                 self.write()
             time.sleep(self.random.uniform(0.1, 2.5))
-            assert daemon.poll() is None, "the daemon died of itself"
+            assert daemon.poll() is None, (self.machine.home / "daemon.log").read_text()[-2000:]
             workers, victim = self.workers(daemon), self.random.choice(["daemon", "worker", "worker", "both"])
             if victim != "daemon" and not workers:
                 continue
