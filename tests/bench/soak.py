@@ -9,6 +9,7 @@ import argparse
 import random
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
 from contextlib import suppress
@@ -35,9 +36,11 @@ class Soak:
         self.write()
         self.machine.sync(AGENTSYNC_SETTLE_SECONDS="0")
         self.machine.run("resume")
+        self.uploading = threading.Event()
         self.endpoint.answer = self.answer
 
     def answer(self, upload):
+        self.uploading.set()
         time.sleep(self.random.random() * 0.05)
         return self.random.choice(FAULTS) if self.random.random() < 0.3 else None
 
@@ -55,12 +58,21 @@ class Soak:
         self.processes.update(workers)
         return workers
 
+    def wait_for_a_moment(self):
+        """Any moment, or one around an upload, which few would be by chance."""
+        if self.random.random() < 0.5:
+            time.sleep(self.random.uniform(0.1, 2))
+            return
+        self.uploading.clear()
+        self.uploading.wait(8)
+        time.sleep(self.random.expovariate(10))
+
     def run(self, kills):
         daemon = self.machine.start_daemon(wait=False)
         while self.kills.total() < kills:
             for _ in range(self.random.randint(1, 4)):
                 self.write()
-            time.sleep(self.random.uniform(0.1, 2.5))
+            self.wait_for_a_moment()
             assert daemon.poll() is None, (self.machine.home / "daemon.log").read_text()[-2000:]
             workers, victim = self.workers(daemon), self.random.choice(["daemon", "worker", "worker", "both"])
             if victim != "daemon" and not workers:
