@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 import msgspec
 
@@ -19,7 +20,9 @@ LONGEST_ID = 512
 _SCHEMA = json_schema()
 _EVENT = _SCHEMA["properties"]["events"]["items"]
 _MOST_MAP_ENTRIES = 1000
-_UNFIT_FOR_AN_ID = re.compile(r"[\x00-\x1f\x7f]|(^|[/\\])\.\.($|[/\\])")
+_UNFIT_FOR_AN_ID = re.compile(r"[\x00-\x1f\x7f]|^([A-Za-z]:)?[/\\]|(^|[/\\])\.\.($|[/\\])")
+# Like any other unknown value, these may be null, which is read as their absence.
+_MAY_BE_UNKNOWN = ("/session/environment", "/session/environment/repo")
 
 
 def validate(reader: JsonReader) -> Envelope:
@@ -100,6 +103,8 @@ def _outline(reader: JsonReader, schema: dict[str, Any], pointer: str) -> Any:
         # A pointer stops short of a key that is not the schema's, since a refusal never quotes the request.
         step = f"/{name}" if name in properties else ""
         value = _outline(reader, properties.get(name, {}), pointer + step)
+        if value is None and pointer + step in _MAY_BE_UNKNOWN:
+            continue
         if name in properties:
             kept[name] = value
         elif is_map and len(kept) < _MOST_MAP_ENTRIES + (not _is_count(value)):  # Room for one bad value.
@@ -151,6 +156,8 @@ def _refusal(message: str, base: str) -> Refusal:
     problem = message[: place.start()] if place else message
     if missing := re.fullmatch(r"Object missing required field `(\w+)`", problem):
         return invalid(f"{pointer}/{missing[1]}", "is missing")
+    if "matching regex" in problem:
+        return invalid(pointer, "does not match the schema's pattern")
     if problem.startswith("Expected "):
         return invalid(pointer, f"is not valid: expected {problem.removeprefix('Expected ')}")
     return invalid(pointer, "is not one of the values that the schema allows")
@@ -162,10 +169,15 @@ def _check_ids(envelope: Envelope) -> None:
         "/transcriptId": envelope.transcript_id,
         "/source/agent": envelope.source.agent,
         "/session/id": envelope.session.id,
+        "/session/parentId": envelope.session.parent_id or "",
+        "/session/forkedFromId": envelope.session.forked_from_id or "",
         "/privacy/profile": envelope.privacy.profile if envelope.privacy else "",
     }
     for pointer, text in ids.items():
-        if len(text) > LONGEST_ID or _UNFIT_FOR_AN_ID.search(text):
-            raise invalid(pointer, f"has a control character, a `..` step or over {LONGEST_ID} characters")
+        if len(text) > LONGEST_ID or _UNFIT_FOR_AN_ID.search(unquote(text)):
+            raise invalid(
+                pointer,
+                f"is absolute, or has a `..` step, a control character or over {LONGEST_ID} characters",
+            )
     if envelope.session.revision >= 2**63:
         raise invalid("/session/revision", "is too large")

@@ -23,9 +23,10 @@ TOO_LARGE: Any = object()
 _SPACE = re.compile(r"[ \t\n\r]*")
 _LONGEST_ESCAPE = len(r"\ud83d\ude00")
 _MISSES_PER_WINDOW = 8
-# A part of a large value costs microseconds, however short it is. The shortest event pays for itself.
-FREE_PARTS = 250_000
-_CHARACTERS_PER_PART = 32
+# An object, an array or a part of a large one costs microseconds, however short it is. Their number is held
+# to the body's length, at a rate at which the shortest event pays for itself.
+FREE_STEPS = 250_000
+_CHARACTERS_PER_STEP = 16
 
 OnText = Callable[[str, bool], None]
 """Is given every string and key, piece by piece, and whether the piece is its string's last."""
@@ -49,7 +50,7 @@ class JsonReader:
         self._has_ended = False
         self._depth = 0
         self._misses = 0
-        self._parts_read = 0
+        self._steps = 0
         self.has_seen_nul = False
 
     def peek(self) -> str:
@@ -133,9 +134,7 @@ class JsonReader:
         while self.peek() != closing:
             if index:
                 self._expect(",")
-            self._parts_read += 1
-            if self._parts_read > FREE_PARTS + self._passed // _CHARACTERS_PER_PART:
-                raise malformed("has too many values for its size")
+            self._count_step()
             yield index
             index += 1
         self._at += 1
@@ -171,7 +170,13 @@ class JsonReader:
                 self._emit(value, True)
             elif kind is dict or kind is list:
                 _check_depth(depth + 1)
+                self._count_step()
                 self._visit(chain.from_iterable(value.items()) if kind is dict else value, depth + 1)
+
+    def _count_step(self) -> None:
+        self._steps += 1
+        if self._steps > FREE_STEPS + (self._passed + self._at) // _CHARACTERS_PER_STEP:
+            raise malformed("has too many values for its size")
 
     def _emit(self, text: str, is_last: bool) -> None:
         if not text.isascii():

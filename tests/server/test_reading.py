@@ -128,7 +128,8 @@ def test_validation_agrees_with_the_schema_on_every_single_change_and_points_at_
 
             assert len(found) == 1, (changed, replacement)
             pointer = found.pop()
-            assert (pointer is None) == SCHEMA.is_valid(doc), (changed, replacement)
+            is_unknown = replacement is None and last in ("environment", "repo")
+            assert (pointer is None) == (is_unknown or SCHEMA.is_valid(doc)), (changed, replacement)
             assert pointer is None or pointer.startswith(changed) or pointer == "/privacy/findings"
 
 
@@ -196,14 +197,15 @@ def test_a_nul_is_refused_with_a_pointer_that_quotes_nothing(doc, pointer, windo
     assert pointer_of(encoded(doc), window) in (pointer, f"{pointer}/input")
 
 
-def test_a_flood_of_tiny_values_is_refused_before_its_end():
-    body = io.BytesIO(encoded(document(call(input=[0] * 2_000_000))))
+@pytest.mark.parametrize("flood", [[0] * 2_000_000, [[{}] * 10_000] * 200], ids=["flat", "nested"])
+def test_a_flood_of_tiny_values_is_refused_before_its_end(flood):
+    body = io.BytesIO(encoded(document(call(input=flood))))
     with pytest.raises(Refusal, match="too many values"):
         validate(JsonReader(body))
-    assert body.tell() < 2_000_000
+    assert body.tell() < 3_000_000
 
 
 def test_the_shortest_events_are_never_too_dense(monkeypatch):
-    monkeypatch.setattr("agentsyncd.server.json_reader.FREE_PARTS", 5000)
+    monkeypatch.setattr("agentsyncd.server.json_reader.FREE_STEPS", 50)
     doc = document(*[{"type": "reasoning", "text": ""}] * 30_000)
     assert pointer_of(json.dumps(doc, separators=(",", ":")).encode()) is None
