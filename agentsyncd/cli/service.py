@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 
 import click
@@ -111,6 +112,10 @@ def print_file(manager: str | None) -> None:
     """Print the service file, and install nothing."""
     job = Job.of_this_shell()
     public = job.without_passwords()
-    click.echo((MANAGERS[manager]() if manager else native_manager()).render(public), nl=False)
-    if public != job:
+    # Off a screen, it may be on its way to being installed by hand, and must then work.
+    shown = public if sys.stdout.isatty() else job
+    click.echo((MANAGERS[manager]() if manager else native_manager()).render(shown), nl=False)
+    if shown != public:
+        warn("This holds the proxy's password", "Keep it in a private file.")
+    elif public != job:
         warn("The proxy's password is left out", "`agentsyncd service install` keeps it, in a private file.")

@@ -10,6 +10,7 @@ import pytest
 from agentsyncd.service import MANAGERS
 from agentsyncd.service.job import Job, carried
 from tests.support.machine import COMMAND
+from tests.support.terminal import printed_on_terminal
 
 PACKAGED = Path(__file__).parents[2] / "service"
 AWKWARD = """/a b/100%h/"quoted"/it's/$HOME/${X}/back\\slash/<é&>/new\nline"""
@@ -82,11 +83,16 @@ def test_settings_are_carried_and_keys_are_not(home):
 
 
 @pytest.mark.parametrize("name", MANAGERS)
-def test_print_leaves_out_the_password_of_a_proxy(machine, name):
-    result = machine.run("service", "print", name, HTTPS_PROXY="http://me:hun@ter2@proxy.test:3128")
-    assert "http://proxy.test:3128" in result.stdout
-    assert "ter2" not in result.stdout + result.stderr
-    assert "password is left out" in result.stderr
+def test_print_keeps_the_password_of_a_proxy_off_the_screen_but_in_a_file(machine, name):
+    proxy = "http://me:hun@ter2@proxy.test:3128"
+    screen = printed_on_terminal(machine, "service", "print", name, HTTPS_PROXY=proxy)
+    assert "http://proxy.test:3128" in screen
+    assert "ter2" not in screen
+    assert "password is left out" in screen
+
+    piped = machine.run("service", "print", name, HTTPS_PROXY=proxy)
+    assert proxy in piped.stdout
+    assert "holds the proxy's password" in piped.stderr
 
 
 def test_a_value_that_no_service_file_can_hold_is_named(machine):
