@@ -10,7 +10,7 @@ import click
 from agentsyncd.cli.completing import destination_names
 from agentsyncd.config.home import Home
 from agentsyncd.config.model import ARCHIVE, Config
-from agentsyncd.errors import UsageError
+from agentsyncd.errors import AgentSyncError, UsageError
 from agentsyncd.store import Store
 from agentsyncd.store.overview import Entry
 from agentsyncd.store.records import DestinationRow
@@ -39,7 +39,7 @@ class App:
         if row := next((row for row in rows if row.name == name), None):
             return row
         if name in self.config.destinations:
-            raise UsageError(f"Nothing has been prepared for {name} yet", hint="Run `agentsyncd sync`.")
+            raise AgentSyncError(f"Nothing has been prepared for {name} yet", hint="Run `agentsyncd sync`.")
         names = dict.fromkeys([*self.config.destinations, *(row.name for row in rows if row.one_off)])
         raise UsageError(f"There is no destination {name!r}", hint=f"Use one of: {', '.join(names)}.")
 
@@ -55,9 +55,7 @@ class App:
 
     def preferred_destination(self, to: str | None) -> DestinationRow:
         """The one named; else the one other than the archive; else the archive."""
-        if to is not None:
-            return self.destination(to)
-        return self.destination(prefer(row.name for row in self.store.destinations.all() if row.configured))
+        return self.destination(prefer(self.config.destinations) if to is None else to)
 
 
 def prefer(names: Iterable[str]) -> str:

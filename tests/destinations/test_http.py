@@ -11,7 +11,15 @@ import pytest
 from agentsyncd.destinations.http import ASK_FIRST_BYTES
 from agentsyncd.destinations.network import proxy_for
 from agentsyncd.destinations.replies import LONGEST_WAIT, Reply
-from agentsyncd.errors import DeliveryError, NeedsAttention, Refused, RevisionTaken, TryLater, Unreachable
+from agentsyncd.errors import (
+    DeliveryError,
+    KeyRefused,
+    NeedsAttention,
+    Refused,
+    RevisionTaken,
+    TryLater,
+    Unreachable,
+)
 from tests.destinations.support import answering, closed_port, destination_at, dripping, hanging_up, serving
 from tests.server.documents import copy_of, document, message, payload_of
 from tests.support.logs import token
@@ -79,7 +87,8 @@ def test_a_json_object_that_does_not_contradict_us_is_a_receipt(payload, fields)
         ((503, b"", {"Retry-After": "soon"}), TryLater),
         ((503, b"", {"Retry-After": "7"}), Unreachable),
         ((429,), Unreachable),
-        *(((status,), NeedsAttention) for status in (401, 403, 404, 405, 407)),
+        ((401,), KeyRefused),
+        *(((status,), NeedsAttention) for status in (403, 404, 405, 407)),
         ((409,), RevisionTaken),
         *(((status,), Refused) for status in (400, 413, 415, 418, 422)),
     ],
@@ -157,7 +166,7 @@ def test_an_endless_reply_is_not_read_to_its_end(payload):
 
 @pytest.mark.parametrize(
     ("whoami", "expected"),
-    [((401, {}, {"WWW-Authenticate": "Bearer"}), NeedsAttention), ((200, {"maxUploadBytes": 9}), Refused)],
+    [((401, {}, {"WWW-Authenticate": "Bearer"}), KeyRefused), ((200, {"maxUploadBytes": 9}), Refused)],
 )
 def test_a_large_upload_that_would_be_turned_away_is_not_sent(large, whoami, expected):
     with serving(answering(*whoami)) as server:

@@ -100,6 +100,15 @@ def test_export_reads_back_what_is_no_longer_kept_and_leaves_out_what_was_taken_
     assert exported(machine, "--to", "archive") == [["One"], ["Two"]]
 
 
+def test_export_does_not_take_the_archive_for_a_destination_that_is_new(machine, tmp_path):
+    machine.claude().turn("Private")
+    machine.sync()
+    machine.send_to(tmp_path / "out", archive=True)
+
+    assert "agentsyncd sync" in machine.run("export", "--out", "dataset", status=1).stderr
+    assert not (machine.home / "dataset").exists()
+
+
 def test_export_names_what_it_can_no_longer_read(machine, tmp_path):
     machine.send_to(tmp_path / "out", top=KEEP_NOTHING)
     lost = machine.claude().turn("Lost")
