@@ -10,7 +10,7 @@ from typing import Any
 from agentsyncd.privacy.detect import prose, shapes, values
 from agentsyncd.privacy.detect.finder import Finder
 from agentsyncd.privacy.detect.names import Promise, promise
-from agentsyncd.privacy.detect.rules import Detector, Finding, Span
+from agentsyncd.privacy.detect.rules import Detector, Finding, Span, compile_bytes, expand
 from agentsyncd.privacy.detect.views import SEPARATOR
 from agentsyncd.privacy.sheet import Sheet, is_scanned
 from agentsyncd.transcript import Message, ToolCall, ToolResult
@@ -20,38 +20,54 @@ _TYPED = Detector("typed-password")
 _PRINTED = Detector("printed-secret")
 _NAMED = Detector("assigned-secret")
 
-_CREDENTIAL = (
-    rb"pass(?:word|phrase|code|wd)|\bpw\b|\bpin\b|secret|\btoken\b|\bkey\b|credential|one-time code|2fa|otp\b"
+_PASSWORD = re.compile(
+    expand(
+        r"pass(?:wor[dt]|phrase|code|wd)|\bpw\b|\bpin\b|credential|one-time code|2fa|otp\b"
+        r"|kennwort|mot de passe|contrase|senha|wachtwoord|hasło|lösenord|<<other_script_password_word>>"
+    ).encode()
 )
-_MENTION = re.compile(_CREDENTIAL)
-_PASSWORD = re.compile(rb"pass(?:word|phrase|code|wd)|\bpin\b|credential|one-time code|2fa|otp\b")
-_REQUEST = re.compile(rb"\?|:\s*$|\b(?:please|provide|enter|paste|need|send|give|share|tell|let me know)\b")
+_CREDENTIAL = _PASSWORD.pattern + rb"|secret|\btoken\b|\bkey\b"
+# RE2 is the quicker for what is sought in every turn.
+_MENTION = compile_bytes(_CREDENTIAL.decode())
+_REFUSED = compile_bytes(
+    r"(?i)authenticat\w+ fail|access denied|unauthorized|login fail"
+    r"|(?:invalid|wrong|incorrect|bad) (?:pass|cred|api|token)"
+)
+_ABOUT_HASH = re.compile(rb"commit|hash|sha\b|checksum|revert|checkout|cherry|rebase")
+_REQUEST = re.compile(
+    rb"\?|\xef\xbc\x9f|:\s*$|\b(?:please|provide|enter|paste|need|send|give|share|tell|let me know)\b"
+)
 _PROMPT = re.compile(rb"(?:%s|verification code)[^\n]{0,100}[:?>][\s\"'}\\nr]{0,12}\Z" % _CREDENTIAL)
 _PROMPT_END = re.compile(rb"[:?>][\s\"'}\\nr]*\Z")
-_PRINTS_SECRET = re.compile(
-    rb"passw|secret|token|[a-z][_-]?key\b|credential|_pass\b"
-    rb"|openssl rand|pwgen|\bpass show|\bop read|genkey|urandom"
+_PRINTS_SECRET = compile_bytes(
+    r"(?i)passw|secret|token|[a-z][_.-]?key\b|credential|_pass\b"
+    r"|openssl rand|pwgen|\bpass show|\bop read|genkey|urandom"
 )
 _PRINTS_VARIABLE = re.compile(rb"(?:echo \"?\$\{?|printenv )\w*(?:TOKEN|KEY|SECRET|PASS|PASSWORD)\b")
+_PRINTS_PASSWORD = re.compile(rb"(?im)(?:password|passwd|_pass)(?:\.txt)?$")
 _PRINTS_OTHER = re.compile(
     rb"sha\d*sum|md5|shasum|git (?:rev|log|hash)|pub"
     rb"|\bls\b|\bfind\b|\bwc\b|\bgrep -\w*[lc]|docker (?:run|create)"
 )
 _PRINTS_IDENTITY = re.compile(
-    rb"(?m)^(?:(hostname(?: -[sf])?|uname -n|scutil --get \w+)|(whoami)"
+    rb"(?m)^(?:(hostname(?: -[sf])?|uname -n|scutil --get \w+)"
+    rb"|(whoami|id -un|logname|echo \"?\$\{?USER\}?\"?)"
     rb"|git config (?:--\w+ )*user\.name)$"
 )
-_LONE_WORD = re.compile(rb"(?m)^[!-~]{6,4096}(?=\r?$)")
+_LONE_WORD = re.compile(rb"(?m)^(?: *1(?:\t|\xe2\x86\x92))?([!-~]{6,4096})(?=\r?$)")
+_STORE_ROW = re.compile(rb"(?m)^(?:\S+ {2,})?(\S{6,})\r?$")
 _ONE_LINE = re.compile(rb"([^\n\r]{3,200})([\r\n]*)")
 _TYPED_IN_SCRIPT = re.compile(
-    rb"""["']([^\s"']{4,200}?)(?:\\+[nr]["']|["'] (?:Enter|C-m))"""
+    rb"""["']([^\s"'][^\n"']{3,200}?)(?:\\+[nr]["']|["'] (?:Enter|C-m))"""
     rb"""|send-keys (?:-t \S+ )?([^\s"']{4,200}) Enter"""
 )
 _FIELD_VALUE_KEYS = frozenset(("value", "text", "Value"))
+_HIDING_FLAGS = ("masked", "secret", "sensitive", "secured", "isSecret")
 _SHELL_FLAGS = ("-c", "-lc")
 """The script after it is one string, and is scanned as that."""
 _NESTED = (dict, list, tuple)
 _SHORT = 600
+_LONGEST_PRINTED = 4096
 _MOST_OPEN_CALLS = 256
 
 
@@ -65,6 +81,7 @@ class Context:
     def __init__(self, finder: Finder) -> None:
         self._finder = finder
         self._question = b""
+        self._last_output = b""
         self._prompted = False
         self._calls: dict[str, bytes] = {}
 
@@ -86,15 +103,23 @@ class Context:
 
     def _answer(self, sheet: Sheet, index: int) -> Iterator[Finding]:
         question, prompted = self._question.lower(), self._prompted
-        self._question, self._prompted = b"", False
-        if not (prompted or (_MENTION.search(question) and _REQUEST.search(question))):
+        refused = self._last_output and _REFUSED.search(self._last_output)
+        self._last_output, self._prompted = b"", False  # The question stands until the agent speaks again.
+        mentioned = _MENTION.search(question)
+        if not (prompted or mentioned or refused):
             return
         start, end = sheet.span_of(index)
+        if not (prompted or (mentioned and _REQUEST.search(question))):
+            yield from _volunteered(sheet, start, end)
+            return
         words = list(prose.words_in(sheet.text, start, min(end, start + _SHORT)))
         password = prompted or _PASSWORD.search(question) is not None
-        about_hash = re.search(rb"commit|hash|sha\b|checksum", question)
+        about_hash = _ABOUT_HASH.search(question) or _ABOUT_HASH.search(
+            sheet.text, start, min(end, start + 100)
+        )
         for word in words:
-            if _is_answer(word, password=password, among=len(words)) and not (
+            among = min(len(words), 12) if sheet.text.endswith(b": ", start, word.start) else len(words)
+            if _is_answer(word, password=password, among=among) and not (
                 about_hash and shapes.HEX.fullmatch(word.text)
             ):
                 yield _finding(sheet, *values.whole(sheet.text, word), _ANSWER)
@@ -132,28 +157,27 @@ class Context:
         output = sheet.strings[index]
         call = self._calls.pop(result.call_id, b"")
         if tail := output[-160:].strip():
+            self._last_output = tail
             self._prompted = bool(_PROMPT_END.search(tail[-14:]) and _PROMPT.search(tail.lower()))
-        if len(output) > _SHORT or result.is_error or output.count(b"\n") > 8:
+        if len(output) > _LONGEST_PRINTED or result.is_error:
             return ()
         start, end = sheet.span_of(index)
-        if (b"name" in call or b"whoami" in call) and (asked := _PRINTS_IDENTITY.search(call)):
+        if b"kv get" in call or b"vault read" in call:
+            rows = _STORE_ROW.finditer(sheet.text, start, end)
+            return [_finding(sheet, *row.span(1), _PRINTED) for row in rows if _speaks_for_itself(row[1])]
+        if output.count(b"\n") > (8 if len(output) <= _SHORT else 1):
+            return ()
+        if len(call) < 200 and len(output) < 300 and (asked := _PRINTS_IDENTITY.search(call)):
             role = "host" if asked[1] else "user" if asked[2] else "person"
             last = output.rstrip().rpartition(b"\n")[2]
             if 0 < len(last) < 64 and (role == "person" or b" " not in last):
                 return [Finding(start, end, Detector(role, "identity"), last)]
-        if (
-            not _has_lone_word(output)
-            or not _PRINTS_SECRET.search(call.lower())
-            or _PRINTS_OTHER.search(call)
-        ):
+        if not _has_lone_word(output) or not _PRINTS_SECRET.search(call) or _PRINTS_OTHER.search(call):
             return ()
-        named = _PRINTS_VARIABLE.search(call)
         return [
-            _finding(sheet, *word.span(), _PRINTED)
+            _finding(sheet, *word.span(1), _PRINTED)
             for word in _LONE_WORD.finditer(sheet.text, start, end)
-            if values.is_long_token(word[0])
-            or values.stands_out(word[0])
-            or (named and values.is_token(word[0]))
+            if _is_printed(word[1], call, alone=b"\n" not in output.strip())
         ]
 
     def _in_structure(self, sheet: Sheet, first: int, tool_input: Any) -> list[Finding]:
@@ -171,7 +195,20 @@ class Context:
 
 
 def _has_lone_word(output: bytes) -> bool:
-    return any(len(line) >= 6 and b" " not in line for line in output.split(b"\n"))
+    return any(len(line) >= 6 and b" " not in line.lstrip() for line in output.split(b"\n"))
+
+
+def _is_printed(word: bytes, call: bytes, *, alone: bool) -> bool:
+    """Whether a line of output is the credential that the call mentions."""
+    if values.is_long_token(word[: values.GLANCE]) or values.stands_out(word):
+        return True
+    if _PRINTS_VARIABLE.search(call) and values.is_token(word):
+        return True
+    if not alone:
+        return False
+    if shapes.UUID.fullmatch(word):
+        return not re.search(rb"(?i)(?:\b|_)(?:uu)?id|create|curl", call)
+    return _PRINTS_PASSWORD.search(call) is not None and prose.is_uncommon_word(word)
 
 
 def _is_answer(word: values.Value, *, password: bool, among: int) -> bool:
@@ -182,6 +219,18 @@ def _is_answer(word: values.Value, *, password: bool, among: int) -> bool:
     if not password:
         return shapes.UUID.fullmatch(word.text) is not None
     return prose.is_given(word) or (among == 1 and prose.is_uncommon_word(word.text))
+
+
+def _volunteered(sheet: Sheet, start: int, end: int) -> Iterator[Finding]:
+    """Nothing was asked for, so only a short reply counts, and only a word that speaks for itself."""
+    if end - start <= _SHORT and sheet.text.count(b" ", start, end) < 12:
+        for word in prose.words_in(sheet.text, start, end):
+            if _speaks_for_itself(word.text):
+                yield _finding(sheet, word.start, word.end, _ANSWER)
+
+
+def _speaks_for_itself(word: bytes) -> bool:
+    return values.stands_out(word) or (len(word) != 40 and values.is_long_token(word[: values.GLANCE]))
 
 
 def _is_typed(line: bytes) -> bool:
@@ -253,6 +302,8 @@ class _Walker:
 
 def _described(field: dict[Any, Any]) -> Promise:
     """For {"name": "DB_PASSWORD", "value": …}, or a form field's description beside the text to type."""
+    if any(field.get(flag) is True for flag in _HIDING_FLAGS):
+        return Promise.TOKEN
     labels = [
         item
         for key, item in field.items()

@@ -1,6 +1,9 @@
 from collections import Counter
 
+import pytest
+
 from tests.bench import leak_cases, leak_score
+from tests.privacy import blind
 
 
 def test_the_cli_holds_the_floor_on_leakbench(tmp_path, gate_cache):
@@ -14,3 +17,11 @@ def test_the_floor_holds_on_the_second_set(sealer):
     failed = Counter(kind for kind, *_ in failures)
     assert failed["secret"] <= totals["secret"] * 0.01
     assert failed["benign"] <= totals["benign"] * 0.03
+
+
+@pytest.mark.parametrize("name", blind.SETS)
+def test_the_floor_holds_on_each_later_set(sealer, name):
+    totals, failures = blind.score(sealer, name)
+    failed = Counter(kind for kind, _ in failures)
+    floors = {"secret": 0.93, "pii": 0.95, "identity": 1, "benign": 0.95}
+    assert [kind for kind, total in totals.items() if total - failed[kind] < total * floors[kind]] == []

@@ -63,7 +63,8 @@ def test_the_machine_gives_the_user_and_the_git_author(home, monkeypatch, gate_c
     text = sealer.text(
         f"mkowal, Marzena Brown <mk@corp.io>, marzena; brown, {home}/a", tuned(redaction={"pii": False})
     )
-    assert plain(text) == f"<user>, <person> <<email>>, <person>; brown, {home.parent}/<user>/a"
+    above = re.sub(r"pytest-of-\w+", "pytest-of-<user>", str(home.parent))
+    assert plain(text) == f"<user>, <person> <<email>>, <person>; brown, {above}/<user>/a"
 
 
 def test_what_the_log_tells_late_is_replaced_early(sealer):

@@ -72,3 +72,27 @@ def test_hyperscan_and_re2_agree(finder):
         ]
         text = "".join(parts).encode()[rng.randrange(10) :]
         assert fallback.find(text)[0] == finder.find(text)[0]
+
+
+@pytest.mark.parametrize("alphabet", ["base64", "url"])
+@pytest.mark.parametrize("width", [76, 1000])
+def test_a_short_prefix_amid_base64_is_chance(finder, alphabet, width):
+    blob, _ = plant(f"{{{alphabet}:300}}AIza{{alnum:40}}LTAI{{{alphabet}:300}}", random.Random(1))
+    text = "\n".join(blob[at : at + width] for at in range(0, len(blob), width))
+    assert [finding for finding in found(finder, text, "secret") if finding.detector.high] == []
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{base64:300} «AIza{url:35}» {base64:300}",
+        "{base64:300}\x1b[32m«AIza{url:35}»\x1b[0m{base64:300}",
+        "{base64:300}\\n«AIza{url:35}»\\n{base64:300}",
+        "{base64:300}+«ghp_{alnum:36}»+{base64:300}",
+        "«AIza{alnum:60}»\n" * 6,
+    ],
+)
+def test_a_token_beside_base64_is_still_one(finder, template):
+    text, values = plant(template, random.Random(1))
+    sure = {finding.value.decode() for finding in found(finder, text, "secret") if finding.detector.high}
+    assert sure >= set(values)

@@ -78,9 +78,19 @@ def table(text: bytes, match: Match) -> Iterator[Span]:
     """The cells under a heading such as `password`, in CSV, Markdown or a database client's output."""
     lines = _lines(text, match.start())
     heading = _heading(next(lines, (0, b""))[1])
-    if not heading:
-        return
-    delimiter, width, columns = heading
+    if heading:
+        yield from _secret_cells(lines, *heading)
+
+
+def copy(text: bytes, match: Match) -> Iterator[Span]:
+    """The rows of a PostgreSQL dump."""
+    if heading := _heading(match[1]):
+        yield from _secret_cells(_lines(text, match.end()), b"\t", *heading[1:])
+
+
+def _secret_cells(
+    lines: Iterator[tuple[int, bytes]], delimiter: bytes, width: int, columns: dict[int, Promise]
+) -> Iterator[Span]:
     idle = 0
     for start, line in lines:
         idle += 1

@@ -6,22 +6,36 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from urllib.parse import unquote_to_bytes
 
-from agentsyncd.privacy.detect import blocks, keys, pii, prose, runs, shapes, values
+from agentsyncd.privacy.detect import blocks, keys, nearby, pii, prose, runs, shapes, values
 from agentsyncd.privacy.detect.names import Promise, promise
 from agentsyncd.privacy.detect.rules import Match, Span, vocabulary
 from agentsyncd.privacy.detect.views import decode_base64
 
 Check = Callable[[bytes, Match], Iterable[Span]]
 
-_DEFAULT = re.compile(rb"\$\{\w+:[-=]?([^}\s]+)\}")
+_LONGEST_CHANCE_PREFIX = 6
+"""Longer ones do not turn up by chance, even in gigabytes of base64."""
+_DEFAULT = re.compile(rb"\$\{\w+:[-=]?([^}\s?+][^}\s]*)\}")
 _ARGUMENT = re.compile(
     rb"""\s{0,60}(?:b?(["'])([^"'\n]{0,300})\1|(?:[^,()\xff]|\([^()]{0,100}\)){0,200}+)(?:\.\w{1,20}\(\))?\s{0,60}([,)])"""
 )
 _SETTER = re.compile(rb"(?i)(?:\.|set_?|with_?)password\(")
-_SIGNS_IN = re.compile(rb"(?i)auth|login|signin|cred|connect|password|create|add")
+_SIGNS_IN = re.compile(
+    rb"(?i)auth|login|signin|cred|connect|password|create|add|mysql|pdo|wifi|ftp|smtp|imap|ldap|unlock"
+)
 _TAKES_KEY = re.compile(rb"(?i)auth|cred|client\(|jwt|hmac|secret|api\(|sdk")
 _COOKIE = re.compile(rb"""([\w.$-]{1,80})=["]?([^\s;"'\\,]{8,})""")
 _LINE_END = re.compile(rb"[ \t\r]*(?:\n|$|#)")
+_CACHE = re.compile(rb"[Cc]ache [a-z ]*\Z")
+_CHANGED_TO = re.compile(rb"""["']? (?:->|=>|\xe2\x86\x92) """)
+_STORED = re.compile(
+    rb" (?:--from-literal[ =])?\w[\w.-]*=| (?:--value|--body|-b|--secret-string|--plaintext)[ =]"
+)
+_ADDRESS = re.compile(rb"0x[0-9a-fA-F]{40}")
+"""On a blockchain, that is where a token lives."""
+_SIGNING_SECRET = ((1, b"jwt"), (0, b"coo"))
+_IN_EXPANSION = re.compile(rb"\$\{\w+:[?+]")
+_KEY_VARIABLE = re.compile(rb"[A-Z]_(?:KEY|AUTH)\Z")
 _SPACED = re.compile(rb"[a-z]+(?: [a-z]+){2,11}(?=[ \r]*(?:\n|$))")
 
 
@@ -46,7 +60,9 @@ def _following(expected: Promise) -> Check:
     return check
 
 
-def _prefixed(_text: bytes, match: Match) -> Iterable[Span]:
+def _prefixed(text: bytes, match: Match) -> Iterable[Span]:
+    if match.start(1) - match.start() <= _LONGEST_CHANCE_PREFIX and runs.is_amid_base64(text, match.start()):
+        return ()
     body = match[1]
     fake = shapes.is_filler(body[:512]) or shapes.wordiness(body) > 0.7 or not body.strip(b"0-_")
     return () if fake else [match.span()]
@@ -61,6 +77,8 @@ def _named(text: bytes, match: Match, *, literal: bool = True) -> Iterable[Span]
     name = _name(match)
     if not (expected := promise(name)):
         return ()
+    if _IN_EXPANSION.search(text, max(0, match.start() - 2), match.end() + 1):
+        return ()
     if default := _DEFAULT.match(text, match.end(), match.end() + values.GLANCE):
         value = values.read_value(text, default.start(1), literal=True)
     else:
@@ -74,13 +92,36 @@ def _named(text: bytes, match: Match, *, literal: bool = True) -> Iterable[Span]
     if name in (b"PASS", b"Pass", b"pass") and not value.literal:
         accepted = values.stands_out(value.text, expected=True) and not value.text.lower().startswith(b"test")
     else:
-        accepted = values.keeps_promise(value, expected)
-    return [values.whole(text, value)] if accepted else ()
+        accepted = values.keeps_promise(value, expected) or bool(
+            _KEY_VARIABLE.search(name) and shapes.UUID.fullmatch(value.text) and shapes.is_random(value.text)
+        )
+    if _ADDRESS.fullmatch(value.text) and name.lower().endswith(b"token"):
+        return ()
+    if not accepted and not (value.literal and _is_keyboard_noise(value.text, name)):
+        return ()
+    change = _CHANGED_TO.match(text, value.end)
+    new = change and values.read_value(text, change.end(), literal=literal)
+    return [
+        values.whole(text, one)
+        for one in (value, new)
+        if one and (one is value or values.keeps_promise(one, expected))
+    ]
+
+
+def _is_keyboard_noise(value: bytes, name: bytes) -> bool:
+    """Generated salts and keys may hold any printable character, spaces and brackets too."""
+    return len(value) >= 32 and value.count(b" ") <= 4 and name.isupper() and shapes.is_noise(value)
 
 
 def _assigned(text: bytes, match: Match) -> Iterable[Span]:
     name, end = match[1], match.end()
     if not (expected := promise(name)):
+        return ()
+    if expected is Promise.MAYBE and _CACHE.search(text, max(0, match.start() - 24), match.start()):
+        return ()
+    if text.find(b"arn:", max(0, match.start() - 70), match.start()) >= 0 and text[match.start() - 1] == ord(
+        ":"
+    ):
         return ()
     if listed := blocks.items_below(text, end, expected):
         return listed
@@ -128,6 +169,8 @@ def _paired(text: bytes, match: Match) -> Iterable[Span]:
     """A quoted value beside a name that may as well be one item of a list, or a thing to look up."""
     value = values.read_value(text, match.end())
     expected = promise(_name(match))
+    if value and value.literal and expected and _is_keyboard_noise(value.text, _name(match)):
+        return [(value.start, value.end)]
     if not value or not value.literal or not values.keeps_promise(value, expected):
         return ()
     telling = values.has_random_part(value.text) or values.stands_out(value.text, expected=True)
@@ -137,6 +180,8 @@ def _paired(text: bytes, match: Match) -> Iterable[Span]:
         and _SETTER.search(match[0]) is not None
         and prose.is_given(value)
     )
+    last = text[value.end + 1 : value.end + 2] == b")"
+    telling = telling or (expected is Promise.PASSWORD and last and prose.is_uncommon_word(value.text))
     return [values.whole(text, value)] if telling else ()
 
 
@@ -148,7 +193,13 @@ def _is_not_prose(value: values.Value) -> bool:
 
 
 def _flag(text: bytes, match: Match) -> Iterable[Span]:
-    return _flag_value(text, match, promise(match[1]))
+    listed = b"," in match[0]  # Then a bare word is a variable, and a sentence is the flag's help.
+    spans = _flag_value(text, match, promise(_name(match)))
+    return [
+        (start, end)
+        for start, end in spans
+        if not listed or (start > match.end() and b" " not in text[start:end])
+    ]
 
 
 def _flag_value(text: bytes, match: Match, expected: Promise = Promise.PASSWORD) -> Iterable[Span]:
@@ -206,6 +257,7 @@ def _arguments(text: bytes, match: Match) -> Iterator[Span]:
             keyed = shapes.UUID.fullmatch(value) and _TAKES_KEY.match(match[0])
             if (
                 keyed
+                or ((position, match[0][:3]) in _SIGNING_SECRET and values.is_token(value))
                 or values.is_long_token(value)
                 or values.stands_out(value)
                 or (
@@ -217,6 +269,39 @@ def _arguments(text: bytes, match: Match) -> Iterator[Span]:
         if argument[3] != b",":
             return
         at = argument.end()
+
+
+def _setting(_text: bytes, match: Match) -> Iterable[Span]:
+    """A variable whose name says nothing, and whose value is random but is no commit or digest."""
+    words, value = set(shapes.words_of(match[1])), match[2]
+    if any(
+        words & vocabulary(name)
+        for name in ("harmless_label", "hash_label", "about_suffix", "public_qualifier")
+    ):
+        return ()
+    digest = len(value) in (40, 64) and shapes.HEX.fullmatch(value)
+    return [match.span(2)] if not digest and values.is_long_token(value) else ()
+
+
+def _alone_on_line(_text: bytes, match: Match) -> Iterable[Span]:
+    """A directive such as `bindpw x`. No sentence holds such a name, so even a plain value counts."""
+    name, value = match[1], match[2]
+    expected = promise(name)
+    if name.lower().endswith(b"auth"):
+        return [match.span(2)] if values.stands_out(value) else ()
+    directive = b"|" in match[0] or name.lower() not in shapes.dictionary()
+    plain = values.is_technical(value) or (shapes.wordiness(value) == 1 and not prose.is_uncommon_word(value))
+    if expected is not Promise.PASSWORD or not directive or (plain and not value.isdigit()):
+        return ()
+    return [match.span(2)] if values.is_password(value) else ()
+
+
+def _stored(text: bytes, match: Match) -> Iterator[Span]:
+    """What a command puts in a store of secrets, whatever name it gives it."""
+    for place in _STORED.finditer(text, *match.span()):
+        value = values.read_value(text, place.end(), literal=True)
+        if value and (values.is_token(value.text) or values.stands_out(value.text, expected=True)):
+            yield values.whole(text, value)
 
 
 def _cookies(text: bytes, match: Match) -> Iterator[Span]:
@@ -264,6 +349,12 @@ CHECKS: dict[str, Check] = {
     "telling": _group(
         lambda value: values.is_long_token(value[: values.GLANCE]) or values.stands_out(value, expected=True)
     ),
+    "strong": _group(prose.is_strong),
+    "guessable": nearby.guessable,
+    "alone-on-line": _alone_on_line,
+    "setting": _setting,
+    "stored": _stored,
+    "key": _group(lambda value: shapes.UUID.fullmatch(value) or values.is_long_token(value[: values.GLANCE])),
     "kubernetes": blocks.kubernetes,
     "labelled": runs.labelled,
     "section": blocks.section,
@@ -279,6 +370,7 @@ CHECKS: dict[str, Check] = {
     "private-key": keys.private_key,
     "key-body": keys.key_body,
     "table": blocks.table,
+    "copy": blocks.copy,
     "insert": blocks.insert,
     "codes": blocks.codes,
     "seed-phrase": blocks.seed_phrase,

@@ -14,11 +14,13 @@ class Promise(IntEnum):
     NOTHING = 0
     MAYBE = 1
     """`key`, `session`: a secret if the value is long and random."""
-    TOKEN = 2
+    LIKELY = 2
+    """`secret_word`: that, or if the value looks like a password."""
+    TOKEN = 3
     """`api_key`, `secret`: a secret unless the value is made of words."""
-    PASSWORD = 3
+    PASSWORD = 4
     """A secret unless the value is code or a placeholder."""
-    PIN = 4
+    PIN = 5
     """A secret if the value is a few digits."""
 
 
@@ -36,7 +38,7 @@ def _parts(name: bytes) -> list[bytes]:
 
 def _promise_of(word: bytes, before: list[bytes]) -> Promise:
     previous = before[-1] if before else b""
-    if word in vocabulary("password_name"):
+    if word in vocabulary("password_name") or (previous, word) == (b"key", b"material"):
         return Promise.PASSWORD
     if word in (b"pass", b"pw", b"pwd"):
         return Promise.NOTHING if previous in vocabulary("not_pass") else Promise.PASSWORD
@@ -47,7 +49,7 @@ def _promise_of(word: bytes, before: list[bytes]) -> Promise:
     if word in vocabulary("token_name"):
         return Promise.TOKEN
     if word in (b"key", b"keys", b"code", b"codes") and previous in vocabulary("key_qualifier"):
-        return Promise.TOKEN if word.startswith(b"key") else Promise.MAYBE
+        return Promise.TOKEN if word.startswith(b"key") else Promise.LIKELY
     return Promise.MAYBE if word in vocabulary("maybe_name") else Promise.NOTHING
 
 

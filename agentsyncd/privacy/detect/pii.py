@@ -14,7 +14,7 @@ _RESERVED_DOMAIN = re.compile(
     rb"(?:^|\.)(?:example(?:\.\w+)?|test|invalid|localhost|(?:domain|email|test|company|bar)\.com)$"
 )
 _VERSION_BEFORE = re.compile(
-    rb"(?i)(?:version|\bver|\bv|release|build|section|\boid|chrome/|[=~<>]=|\w-|\w/(?<!//))[\s:=\"']{0,4}$"
+    rb"(?i)(?:version|\bver|\bv|release|build|section|\boid|chrome/|[=~<>]=|\w-|\w/(?<!//))[\s:=(\"']{0,4}$"
 )
 _CARD_ISSUER = re.compile(
     r"4\d{12}(?:\d{3}){1,2}|(?:5[1-5]|2[2-7])\d{14}|3[47]\d{13}|3[0689]\d{12}|(?:35|6[0245])\d{14,17}"
@@ -23,10 +23,12 @@ _NOT_A_CARD_BEFORE = re.compile(
     rb"(?:[a-z]Id|(?i:(?:\b|_)(?:id|time\w*|at|ts|ns|seed|nonce|size|bytes|inode|order|imei|tracking)))"
     rb"[ :=#\"']{0,4}\Z"
 )
-_REGIONS = ("US", "GB", "DE", "FR", "IN", "BR", "ES", "IT", "NL", "AU", "JP", "CN")
+_NEXT_GROUP = re.compile(rb"(?: [0-9A-F]{4}\b){2}")
+_REGIONS = ("US", "GB", "DE", "FR", "IN", "BR", "ES", "IT", "NL", "AU", "JP", "CN", "KR")
 _NATIONAL_IDS = (
     (rb"\d{3}[- ]\d\d[- ]\d{4}", ("us.ssn", "us.itin")),
     (rb"\d{3}\.\d{3}\.\d{3}-\d\d", ("br.cpf",)),
+    (rb"\d\d?\.\d{3}\.\d{3}-[\dK]", ("cl.rut",)),
     (rb"\d{8}-?[A-Z]", ("es.dni",)),
     (rb"[XYZ]-?\d{7}-?[A-Z]", ("es.nie",)),
     (rb"[A-Z]{6}\d\d[A-Z]\d\d[A-Z]\d{3}[A-Z]", ("it.codicefiscale",)),
@@ -122,7 +124,7 @@ def phone(text: bytes, match: Match) -> Iterable[Span]:
         return _phone_span(
             text, start, end, (None,), lenient=bool(re.search(rb"[(-]" if in_diff else rb"[ (.-]", number))
         )
-    regions = _REGIONS[1:] if number.lstrip(b"(")[0] == ord("0") else ("US",)
+    regions = _REGIONS[1:] if number.lstrip(b"(")[0] == ord("0") or number[3:4] == b")" else ("US",)
     return _phone_span(text, start, end, regions, lenient=b"(" in number or b"555" in number)
 
 
@@ -162,6 +164,8 @@ def card(text: bytes, match: Match) -> Iterable[Span]:
     digits = re.sub(rb"\D", b"", match[0])
     if not _CARD_ISSUER.fullmatch(digits.decode()) or not _stands_alone(text, start, end):
         return ()
+    if _NEXT_GROUP.match(text, end) and not match[0].isdigit():
+        return ()  # A row of a table of numbers.
     if match[0].isdigit() and _NOT_A_CARD_BEFORE.search(_before(text, start)):
         return ()
     return [(start, end)] if _is_valid("luhn", digits) else ()

@@ -8,16 +8,26 @@ from collections.abc import Iterable, Iterator
 from agentsyncd.privacy.detect import shapes, values
 from agentsyncd.privacy.detect.rules import Match, Span, vocabulary
 
-_WORD = re.compile(rb"""["'`]([^\s"'`]{4,})["'`](?!\w)|"([^"\n]{8,80})"|[!-~]+?"=(?=")|[!-~]+""")
+# Accented Latin letters belong to a word. Other scripts part words, as they may have no spaces.
+_WORD = re.compile(
+    rb"""["'`]([^\s"'`]{4,})["'`](?!\w)|"([^"\n]{8,80})"|[!-~]+?"=(?=")|(?:[!-~]+|[\xc3-\xc5][\x80-\xbf]|\xc2\xa3|\xe2\x82\xac)+"""
+)
 # A sentence that ends in a colon goes on in the next line, or in the code block after it.
 _SENTENCE = re.compile(
     rb"[^\n\xff]{0,160}(?:(?:(?<=:)|(?<=[Pp]assword))[\s*]{1,8}(?:```\w*\s{1,8})?[^\n\xff]{0,140})?"
 )
 _PHRASE = re.compile(rb"(?: is|:)? ([a-z]{3,12}(?: [a-z]{3,12}){3,7})(?=[.,\"]?[ \r]*(?:\n|$))")
 _STRONG = re.compile(rb"(?=.*\d)(?=.*[!@#$%*])[A-Za-z][A-Za-z0-9!@#$%^&*-]{7,40}")
+_POLICY = re.compile(rb"(?=.*\d)(?=.*[a-z]{2})(?=.*[!@#$%^&*])[A-Za-z0-9][\w!@#$%^&*-]{8,39}")
+# A reference to an issue or a version, a generated class, an escape, an entity, a product, a cell, a cheer.
+_NOT_STRONG = re.compile(
+    rb"^[\w-]+(?:#L?\d{1,3}|[@^]v?\d\d?|\$\d\d?|\*\d+)$|%[0-9A-F]{2}|%[23][0-9a-f]|%\d*[sd]|&#|\$[A-Z_]{3}|\$\$|_\w*[$#*]|![A-Z]\d+$"
+    rb"|^[a-z]+%|^[A-Za-z]+\d!$|^[A-Za-z\d]+[#$*][A-Za-z]{4,}\d{0,2}$|@sha"
+)
 _TELLING = re.compile(rb"[\d!@#$%^&*+=?~|]|[a-z][A-Z]")
+_MAY_GIVE = re.compile(rb"""[\d!@#$%^&*+=?~|"'`]|[a-z][A-Z]| (?i:as|is|was|for) """)
 _ACCOUNT = re.compile(rb"[\w.@-]{2,40}[:/](?=[^/]{6})")
-_CODE_LINE = re.compile(rb"[{};]\s*$|=>|\)\s*[{:]|[a-z_]{4}\([\w\"']|</\w| = ")
+_CODE_LINE = re.compile(rb"[{};]\s*$|=>|[^`]\)\s*[{:]|[a-z_]{4}\([\w\"']|</\w| = ")
 _GIVES_BEFORE = re.compile(
     rb"(?i)[\"'`*]* +(?:as|is|was|for) +(?:(?:the|my|our|your|its|an?) +)?(?:[\w-]+ +){0,2}$"
 )
@@ -79,7 +89,7 @@ def is_given(word: values.Value) -> bool:
         return not plain and not values.is_technical(text) and values.is_password(text)
     if text.count(b"-") >= 2:
         return vocabulary("grammar").isdisjoint(text.split(b"-")) and values.is_password(text, literal=False)
-    return text.isalpha() and shapes.is_random(text, 10)
+    return not text.isupper() and text.replace(b"_", b"").isalpha() and shapes.is_random(text, 9)
 
 
 def _line_start(text: bytes, at: int, reach: int) -> int:
@@ -96,7 +106,7 @@ def near_password_word(text: bytes, match: Match) -> Iterator[Span]:
     in_code = _CODE_LINE.search(text, first, stop) is not None
     # A line that pins a version or passes a flag is too common to search whole.
     loose = not in_code and (end - start > 4 or text[start:end].lower().startswith(b"pw"))
-    for word in words_in(text, first, start):
+    for word in words_in(text, first, start) if _MAY_GIVE.search(text, first, start) else ():
         if word.start > first or start - first < 100:
             linked = _GIVES_BEFORE.match(text, word.end, start) and not word.text.isdigit()
             word = _without_account(word)
@@ -115,6 +125,16 @@ def near_account_word(text: bytes, match: Match) -> Iterator[Span]:
         word = _without_account(word)
         if _STRONG.fullmatch(word.text) and shapes.is_mixed(word.text) and _stands_out(word):
             yield word.start, word.end
+
+
+def is_strong(word: bytes) -> bool:
+    """Whether it was made to pass a password policy, and is nothing else, so that it needs no label."""
+    return (
+        _POLICY.fullmatch(word) is not None
+        and not _NOT_STRONG.search(word)
+        and shapes.is_mixed(word)
+        and values.stands_out(word)
+    )
 
 
 def _without_account(word: values.Value) -> values.Value:
@@ -136,6 +156,7 @@ def _stands_out(word: values.Value) -> bool:
 
 def _after_mention(text: bytes, start: int, stop: int, *, in_code: bool, loose: bool) -> Iterator[Span]:
     previous, previous_end = b"", start
+    signing_in = text[start - 2 : start].lower() == b"in"  # What follows `log in to` is a place.
     for index, word in enumerate(words_in(text, start, stop + 130)):  # The last word may run past `stop`.
         if word.start >= stop or index > 20:
             return
@@ -144,9 +165,14 @@ def _after_mention(text: bytes, start: int, stop: int, *, in_code: bool, loose: 
             previous in vocabulary("gives") or b":" in gap or previous.endswith(b'"=') or not gap.isascii()
         )
         word = _without_account(word) if linked else word
+        if (index > 1 or signing_in or not gap.isascii()) and values.is_numbered(word.text):
+            continue
         stated = previous in (b"is", b"was") and index < 6 and text[word.end : word.end + 1] in b".,\n"
         if (
-            ((linked or (index == 0 and not in_code and not word.text.isdigit())) and is_given(word))
+            (
+                (linked or (index == 0 and not in_code and (len(word.text) > 5 or not word.text.isdigit())))
+                and is_given(word)
+            )
             or (stated and is_uncommon_word(word.text))
             or (loose and _stands_out(word))
         ):
@@ -160,10 +186,13 @@ def after_token_word(text: bytes, match: Match) -> Iterable[Span]:
     if not value:
         return ()
     weak = match[1].lower() == b"key"
+    if weak and b"cache" in text[_line_start(text, match.start(), 30) : match.start()].lower():
+        return ()
     accepted = (
         values.is_long_token(value.text)
         if weak
         else values.is_token(value.text, literal=match[1].lower() == b"secret" and b"-" in value.text)
+        or (value.literal and is_passphrase(value.text))
     )
     if accepted and (len(value.text) >= 16 or not shapes.HEX.fullmatch(value.text)):
         return [values.whole(text, value)]

@@ -18,7 +18,7 @@ _ID_PREFIX = re.compile(rb"([a-z0-9]{1,10}|SHA\d+|MD5)[_:-]")
 _WORD = re.compile(rb"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _NOT_ALNUM = bytes(byte for byte in range(256) if not bytes([byte]).isalnum())
 _TEMPLATE = re.compile(
-    rb"""\$\{.*|\$\(.*|\{\{.*|<%.*|\#\{.*|\\\(.*|%\(\w+\).*|%\w+%|%[-\d.]*[a-z]|\$env:\w+|\$\d|:[a-z_]+
+    rb"""\$\{.*|\$\(.*|\{\{.*|<%.*|\#\{.*|\\\(.*|%\(\w+\).*|%[\w.():]+%|%[-\d.]*[a-z]|\$env:\w+|\$\d|:[a-z_]+
     |<[^<>]*>|<[A-Za-z_-]+|\{[\w.\[\]'"():!, -]*\}?|\[[A-Za-z _:.-]*\]?|\([A-Za-z _-]*\)?|__\w+__|@\w+@
     |!(?:[A-Z][a-z]+)+|![a-z_]+
     |\$[A-Z_][A-Z0-9_]*|\$[a-z_]+(?:[A-Z][a-z]+)*|ENC[\[(].*|(?:op|vault|arn|secret|ssm|ref\+\w+):[/a].*""",
@@ -33,7 +33,7 @@ _LOCATION = re.compile(
 _PLAIN_CODE = re.compile(rb"\$[a-z_]+(?:->|\[|\{)|[a-z_]{3,}\([$&*]?[a-z_.]+[,)]?$|[(\[][\"']|\\x\d\d$")
 _PATTERN = re.compile(
     rb"\[[^\]]{0,60}(?:a-[zf]|A-[ZF]|0-9|\\[wdsx])"
-    rb"|^[/^(]*(?:\(\?|\\[dws][+*{]|\.[*+])|\(\?[:=!]|^[a-z_]+(?:\|[a-z_]+)+$"
+    rb"|^[/^(]*(?:\(\?|\\[dws][+*{]|\.[*+])|\(\?[:=!]|^[a-z_]+(?:\|[a-z_]+)+$|\[\d-\d\]|\\[dsw][*+]"
 )
 _REFERENCE = re.compile(
     rb"[&*!@$(\[{]{0,2}([A-Za-z_][\w$]*(?:(?:\??\.|::|->)[A-Za-z_$][\w$]*)*)([(\[<{?!]|$)"
@@ -82,6 +82,11 @@ def is_random(value: bytes, shortest: int = 8) -> bool:
     return bool(LETTER.search(value)) and wordiness(value) < 0.5
 
 
+def is_noise(value: bytes) -> bool:
+    """Whether it was drawn from the whole keyboard. A regular expression repeats itself more."""
+    return len(set(value)) >= min(len(value), 64) * 0.55 and wordiness(value) < 0.35 and not is_pattern(value)
+
+
 def is_mixed(value: bytes) -> bool:
     """Whether it has letters of both cases."""
     return value.lower() != value != value.upper()
@@ -108,9 +113,11 @@ def is_placeholder(value: bytes) -> bool:
 
 def is_location(value: bytes) -> bool:
     """A path, a file's name or a URL."""
-    return bool(_LOCATION.fullmatch(value)) and (
-        b"://" in value or b"." in value[-5:] or wordiness(value) >= 0.4
-    )
+    if not _LOCATION.fullmatch(value):
+        return False
+    extension = value.rpartition(b".")[2].partition(b":")[0]
+    in_folder = b"/" in value and b"." in value[-5:]
+    return b"://" in value or in_folder or extension in vocabulary("extension") or wordiness(value) >= 0.4
 
 
 def is_code(value: bytes) -> bool:

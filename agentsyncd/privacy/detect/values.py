@@ -14,7 +14,8 @@ GLANCE = 300
 
 _OPENING = re.compile(
     rb"""(?:(?:new[ ])?[\w.:\[\]]{0,30}(?:Secret\w{0,9}|String|byte|from|Some|[Vv]alue|\bof)\(
-    |[bru@N$]|<!\[CDATA\[)?
+    |(?:new[ ]TextEncoder\(\)\.encode|crypt|[Hh]ash|md5|MD5|sha\d?|SHA\d?|make_password|btoa|quote)\(
+    |\w{0,12}Field\((?:default=)?|[bru@N$L]|<<|<!\[CDATA\[)?
     (\\{0,7}(?:"{3}|'{3}|["'`])|\xe2\x80[\x9c\x98]|&quot;)""",
     re.VERBOSE,
 )
@@ -34,13 +35,15 @@ _SCHEME = re.compile(
 _TOKEN = re.compile(rb"[\w+/=.~%:|!@#$^&*-]+")
 _DATED = re.compile(rb"20\d\d-\d\d-\d\d")
 _VERSIONED = re.compile(
-    rb"([A-Z]?[a-z]+|[A-Z]+|IPv|OAuth|TLSv)-?\d{1,5}[a-z]{0,2}(?:[-_][A-Za-z]+\d*|[A-Z][a-z]{3,})*"
+    rb"([A-Z]?[a-z]+|[A-Z]+|IPv|OAuth|TLSv)-?\d{1,5}[a-z]{0,2}(?:[-_][A-Za-z]+\d*|[A-Z][a-z]{3,}|URL)*"
 )
 _SYMBOL = re.compile(rb"[!@#$%^&*+=?~|]")
+_ACCENTED = re.compile(rb"[\xc3-\xc5][\x80-\xbf]")
+_CURRENCY = re.compile(rb"\xc2\xa3|\xe2\x82\xac")
 _PLAIN = re.compile(rb"[A-Za-z_.-]+[!?]?")
 _NUMBERED_NAME = re.compile(rb"[A-Za-z_.-]+[-_]?\d")
 _CONSTANT = re.compile(rb"[A-Z]{2,12}\d?(?:_[A-Z]{1,12}\d{0,4}|_\d{1,4}){2,}|\d+\.\d+|\[\w+\]")
-_MARKUP = re.compile(rb"\]\(|://|^--|^:\w+:`|^[A-Z]<")
+_MARKUP = re.compile(rb"\]\(|://|^--|^:\w+:`|^[A-Z]<|\}\);|`-")
 _NAMED_PART = re.compile(rb"[A-Za-z_.-]{3,}(?:[=:/]|\+\+)|@[a-z]+")
 _PAIRS = {ord(")"): b"(", ord("]"): b"[", ord("}"): b"{", ord(">"): b"<"}
 
@@ -114,7 +117,9 @@ def keeps_promise(value: Value, promise: Promise) -> bool:
         return is_password(text, literal=value.literal)
     if promise is Promise.TOKEN:
         return is_token(text, literal=value.literal)
-    return promise is Promise.MAYBE and is_long_token(text)
+    if promise is Promise.LIKELY and b" " not in text and stands_out(text):
+        return True
+    return bool(promise) and is_long_token(text)
 
 
 def _is_something_else(value: bytes, literal: bool) -> bool:
@@ -129,7 +134,7 @@ def is_password(value: bytes, *, literal: bool = True) -> bool:
         return False
     if b" " in value:
         return _is_passphrase(value)
-    if not value.isascii() and not re.search(rb"[!-@]", value):
+    if not value.isascii() and not re.search(rb"[!-@]|[a-z][A-Z]", value):
         return False  # A label in another language.
     if not _PLAIN.fullmatch(value):
         if _NUMBERED_NAME.fullmatch(value) and not literal and names_a_credential(value):
@@ -147,11 +152,13 @@ def is_password(value: bytes, *, literal: bool = True) -> bool:
 
 def _is_passphrase(value: bytes) -> bool:
     words = value.lower().split()
-    if names_a_credential(value) or not value.isascii() or re.search(rb"[(){}<>=|]|: |\.$", value):
+    if names_a_credential(value) or re.search(rb"[(){}<>=|]|: |\.$", value):
         return False
-    if any(stands_out(word) for word in value.split()):
+    if any(stands_out(word, expected=len(words) == 2 and word[-2:].isdigit()) for word in value.split()):
         return True
-    return len(words) >= 3 and vocabulary("label_word").isdisjoint(words)
+    if not value.isascii() or not vocabulary("label_word").isdisjoint(words):
+        return False
+    return len(words) >= 3 or (value.islower() and shapes.dictionary().isdisjoint(words) and len(value) >= 10)
 
 
 def is_token(value: bytes, *, literal: bool = True) -> bool:
@@ -203,7 +210,8 @@ def is_long_token(value: bytes) -> bool:
 
 _TECHNICAL = re.compile(
     rb"""[\w@/.^~=<>-]*\d+\.\d+[\w.+-]*|[\d:./TZ_+-]+|\d+(?:[a-z]{1,3}|[KMGT]i?B|-[a-z]+)|\#\w+|--?[a-z].*
-    |[\w.+-]+@[\w-]+(?:\.[\w-]+)+|[A-Z]{2,10}-[\d-]+|[\w.-]+:\d+(?::\d+)?|L\d+(?:-L?\d+)?|\w+\[\w*\]|(?:[A-Z]+\d+/)+[A-Z]+\d+""",
+    |[\w.+-]+@[\w-]+(?:\.[\w-]+)+|[A-Z]{2,10}-[\d-]+|[\w.-]+:\d+(?::\d+)?|L\d+(?:-L?\d+)?|\w+\[\w*\]
+    |[\w.$]+@[0-9a-f]{6,8}(?<!\d{6})|(?:[A-Z]+\d+/)+[A-Z]+\d+""",
     re.VERBOSE,
 )
 
@@ -219,8 +227,15 @@ def is_jargon(value: bytes) -> bool:
     return (term[1] if term else value).lower() in vocabulary("versioned")
 
 
+def is_numbered(value: bytes) -> bool:
+    """`Issue4521`, `UserService2`: the name of one thing among many."""
+    return value.isalnum() and not vocabulary("numbered").isdisjoint(shapes.words_of(value)[-1:])
+
+
 def stands_out(word: bytes, *, expected: bool = False) -> bool:
     """Whether a word in running text looks like a password. Less will do where one is `expected`."""
+    if not word.isascii():
+        word = _CURRENCY.sub(b"$", _ACCENTED.sub(b"e", word))
     if not 6 <= len(word) <= 128 or not word.isascii() or not shapes.LETTER.search(word):
         return False
     digit, symbol = shapes.DIGIT.search(word), _SYMBOL.search(word.rstrip(b"?!*"))
@@ -238,7 +253,7 @@ def stands_out(word: bytes, *, expected: bool = False) -> bool:
         return False
     if expected:
         return bool(digit) or shapes.is_mixed(word) or word[-1:] == b"!"
-    if shapes.HEX.fullmatch(word) or shapes.UUID.search(word):
+    if shapes.HEX.fullmatch(word) or shapes.UUID.search(word) or is_numbered(word):
         return False
     if digit and (symbol or word[-1:] == b"!"):
         return True
