@@ -73,6 +73,14 @@ def sweep_temporary(folder: Path) -> None:
             path.unlink()
 
 
+def is_locked(path: str | Path) -> bool:
+    try:
+        with locked(path, wait=False):
+            return False
+    except BlockingIOError:
+        return True
+
+
 def open_lock(path: str | Path) -> int:
     try:
         return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)

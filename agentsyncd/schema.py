@@ -20,6 +20,12 @@ def json_schema() -> dict[str, Any]:
         ):  # An event. Its `seq` has a default only until it is numbered.
             del properties["seq"]["default"]
             definition["required"].append("seq")
+    for owner, key in (
+        ("Session", "environment"),
+        ("Environment", "repo"),
+    ):  # We write objects; others may not.
+        properties = definitions[owner]["properties"]
+        properties[key] = {"anyOf": [properties[key], {"type": "null"}]}
     events = document["properties"]["events"]["items"]
     events.pop("discriminator", None)  # OpenAPI's keyword, not JSON Schema's.
     return {

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import click
 
 from agentsyncd.cli.completing import destination_names
+from agentsyncd.cli.terminal import say
 from agentsyncd.config.home import Home
 from agentsyncd.config.model import ARCHIVE, Config
-from agentsyncd.errors import AgentSyncError, UsageError
+from agentsyncd.config.text import ABSENT
+from agentsyncd.daemon.instance import running_pid
+from agentsyncd.errors import UsageError
 from agentsyncd.store import Store
 from agentsyncd.store.overview import Entry
 from agentsyncd.store.records import DestinationRow
@@ -38,8 +42,6 @@ class App:
         rows = self.store.destinations.all()
         if row := next((row for row in rows if row.name == name), None):
             return row
-        if name in self.config.destinations:
-            raise AgentSyncError(f"Nothing has been prepared for {name} yet", hint="Run `agentsyncd sync`.")
         names = dict.fromkeys([*self.config.destinations, *(row.name for row in rows if row.one_off)])
         raise UsageError(f"There is no destination {name!r}", hint=f"Use one of: {', '.join(names)}.")
 
@@ -69,4 +71,15 @@ def open_app() -> App:
     """Raises ConfigError. The store is closed when the command ends."""
     home = Home.from_environment()
     configuration = read_configuration(home)
-    return App(home, configuration, click.get_current_context().with_resource(Store(home)))
+    app = App(home, configuration, click.get_current_context().with_resource(Store(home)))
+    _follow_config_edit(app)
+    return app
+
+
+def _follow_config_edit(app: App) -> None:
+    """So that a decision lands on the destination that the config names now, even before the next pass."""
+    is_running = running_pid(app.home)
+    if not (is_running and app.configuration.stamp == ABSENT):  # A daemon keeps its last good config.
+        app.store.destinations.register(app.config.destinations.values(), time.time())
+    if not is_running and app.store.notes.config_stamp() not in (None, app.configuration.stamp):
+        say("The config has changed. Unsent sessions are judged again by the next `agentsyncd sync`.")

@@ -25,7 +25,7 @@ _WAYS_OUT = {
     State.HELD: "`agentsyncd review` or `agentsyncd approve` lets it be sent.",
     State.SENT: "`agentsyncd withdraw` deletes it from there.",
     State.FAILED: "`agentsyncd retry` tries it again.",
-    State.REJECTED: "`agentsyncd retry` prepares it again.",
+    State.REJECTED: "To undo that, name the destination with --to; `agentsyncd retry` holds it again.",
 }
 
 
@@ -97,12 +97,14 @@ def _apply(
     """Doing again what was done is no failure. Every id is looked up before anything is decided."""
     succeeded = True
     for given, entries in [(given, app.entries(given, to)) for given in ids]:
-        acted = [entry for entry in entries if action(app.store, entry)]
+        meant = [entry for entry in entries if entry.destination_name != ARCHIVE] or entries
+        # A rejection is undone only where there can be no doubt that this one is meant.
+        open_ones = [entry for entry in entries if entry.state is not State.REJECTED or meant == [entry]]
+        acted = [entry for entry in open_ones if action(app.store, entry)]
         for entry in acted:
             say(f"{verb} {entry.session_id} for {entry.destination_name}.")
         if acted:
             continue
-        meant = [entry for entry in entries if entry.destination_name != ARCHIVE] or entries
         states = "; ".join(f"{e.state} for {e.destination_name} ({e.reason})" for e in meant) or "not queued"
         if meant and all(entry.state in already for entry in meant):
             say(f"Nothing to do: {given} is {states}.")
@@ -122,7 +124,7 @@ def _way_out(entries: list[Entry]) -> str | None:
 
 
 def _finish(app: App, succeeded: bool, *, sends: bool) -> None:
-    decisions.pass_on_to_relatives(app.store, app.config)
+    decisions.follow_up(app.store, app.config)
     waiting = any(tally.state in (State.APPROVED, State.QUEUED) for tally in app.store.overview.tallies())
     if succeeded and sends and waiting and not running_pid(app.home):
         say("The daemon is not running. Run `agentsyncd sync` to send.")

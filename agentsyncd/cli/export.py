@@ -43,6 +43,10 @@ def export_command(format_name: str, out: Path, to: str | None) -> None:
     """Write what was sent to a destination as a dataset."""
     app = open_app()
     destination = app.preferred_destination(to)
+    if destination.configured and destination.basis is None:
+        raise AgentSyncError(
+            f"Nothing has been prepared for {destination.name} yet", hint="Run `agentsyncd sync`."
+        )
     say(f"Reading what was sent to {destination.name}.")
     with Readback(app.store, app.config) as readback:
         write_export(_sent_sessions(app, readback, destination.id), format_name, out)

@@ -109,7 +109,7 @@ def _decide(app: App, entry: Entry, key: str, sha256: str | None) -> str | None:
     ):
         warn("It changed while you were looking, so nothing was decided", "Run `agentsyncd review` again.")
         return "skipped"
-    decisions.pass_on_to_relatives(app.store, app.config)
+    decisions.follow_up(app.store, app.config)
     return "approved" if key == "a" else "rejected"
 
 

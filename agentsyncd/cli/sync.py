@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import sys
 import time
 from collections import Counter
@@ -11,11 +12,13 @@ from typing import Any
 
 import click
 
-from agentsyncd.cli.common import App, open_app
+from agentsyncd.cli.common import App
 from agentsyncd.cli.terminal import plural, say
+from agentsyncd.config.home import Home
 from agentsyncd.daemon.single_pass import sync_once
 from agentsyncd.store import Store
 from agentsyncd.store.records import State
+from agentsyncd.sync.configuration import read_configuration
 from agentsyncd.sync.glance import keep_glance
 from agentsyncd.sync.health import delivery_problems
 
@@ -35,7 +38,12 @@ def sync_command() -> None:
 
     Each unsent delivery is tried once, whatever its back-off. Exits 1 if any has failed or is still unsent.
     """
-    app = open_app()
+    for number in (signal.SIGTERM, signal.SIGHUP):  # Stop as for Ctrl-C, which costs no session a strike.
+        signal.signal(number, signal.default_int_handler)
+    home = Home.from_environment()
+    app = App(
+        home, read_configuration(home), click.get_current_context().with_resource(Store(home, verify=True))
+    )
     sent: Counter[str] = Counter()
 
     def hear(fields: dict[str, Any]) -> None:
@@ -46,7 +54,6 @@ def sync_command() -> None:
 
     with _progress(app.store) as on_poll:
         sync_once(app.store, app.configuration, hear, on_poll)
-    keep_glance(app.home, app.configuration)
     keep_glance(app.home, app.configuration)
     sys.exit(int(not _summarize(app, sent)))
 

@@ -43,7 +43,7 @@ def withdraw_command(ids: tuple[str, ...], to: str | None) -> None:
                 hint = f"{error.hint or 'Run this again later.'} It will not be sent there again."
                 complain(f"{session.session_id} was not deleted from {row.name}. {error.message}", hint)
                 succeeded = False
-    decisions.pass_on_to_relatives(app.store, app.config)
+    decisions.follow_up(app.store, app.config)
     sys.exit(int(not succeeded))
 
 

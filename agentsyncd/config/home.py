@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from agentsyncd.errors import AgentSyncError
+from agentsyncd.errors import AgentSyncError, ConfigError
 from agentsyncd.files import atomic_write, make_private_folder
 
 SALT_BYTES = 32
@@ -21,7 +21,12 @@ class Home:
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str] = os.environ) -> Home:
-        return cls(Path(environment.get("AGENTSYNC_HOME") or "~/.agentsync").expanduser().absolute())
+        path = os.path.expanduser(environment.get("AGENTSYNC_HOME") or "~/.agentsync")
+        if path.startswith("~"):
+            raise ConfigError(
+                f"There is no home folder for {path}", hint="Set AGENTSYNC_HOME to a full path."
+            )
+        return cls(Path(path).absolute())
 
     @cached_property
     def config(self) -> Path:

@@ -150,6 +150,8 @@ class Resolver:
 
 def _absolute_glob(pattern: str) -> str:
     pattern = pattern.strip()
+    if re.search(r"\{-?\w+\.\.-?\w+", pattern):
+        raise ValueError("has a range in braces. Use * or a class such as [0-9]")
     if pattern.startswith("**"):
         return os.path.normpath(f"/{pattern}")
     if re.match(r"[A-Za-z]:[\\/]", pattern):  # For logs that were written on Windows.

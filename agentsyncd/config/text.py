@@ -51,7 +51,7 @@ def parse_toml(data: bytes | None, path: Path) -> dict[str, Any]:
     text = decode(data or b"", path)
     try:
         return tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is not valid TOML: {error}", hint=_likely_fix(text)) from None
 
 

@@ -18,6 +18,7 @@ from agentsyncd.config.model import MEGABYTE
 from agentsyncd.errors import AgentSyncError
 from agentsyncd.store.records import Problem, SessionRow
 from agentsyncd.store.sessions import Backlog
+from agentsyncd.sync import strikes
 from agentsyncd.sync.configuration import Configuration
 from agentsyncd.sync.context import Context, Report
 from agentsyncd.sync.orders import Orders
@@ -31,7 +32,6 @@ BACKLOG = 20
 """With more sessions than this to read, workers run at low priority."""
 OCCUPIED_SECONDS = 1.0
 """A worker that has spent this long on one session is not counted on for others."""
-STALL_ATTEMPTS = 2
 
 
 class _Process:
@@ -102,15 +102,13 @@ class Crew:
 
     def _wanted(self, ctx: Context, backlog: Backlog, due: list[int]) -> int:
         """Enough for the backlog; and one more than are occupied, if anything waits behind them."""
-        extra = max(backlog.small // SESSIONS_PER_WORKER, backlog.small_bytes // BYTES_PER_WORKER)
+        shares = 1 + max(backlog.small // SESSIONS_PER_WORKER, backlog.small_bytes // BYTES_PER_WORKER)
         long_ago = time.monotonic() - OCCUPIED_SECONDS
-        occupied = [
-            each.session for each in self._processes if each.session and each.session_since < long_ago
-        ]
-        is_waiting = backlog.small > sum(not session.is_large for session in occupied) or bool(
-            occupied and not all(is_uploading(ctx.store, destination) for destination in due)
-        )
-        return min(_most(ctx), max(min(1 + extra, backlog.small), len(occupied) + is_waiting, 1))
+        occupied = [p.session for p in self._processes if p.session and p.session_since < long_ago]
+        unread = backlog.small - len([session for session in occupied if not session.is_large])
+        unsent = [destination for destination in due if occupied and not is_uploading(ctx.store, destination)]
+        spare = 1 if unread > 0 or unsent or not occupied else 0
+        return min(max(min(shares, backlog.small), len(occupied) + spare), _most(ctx))
 
     def start(self, ctx: Context, now: float, *, warm: bool = False) -> None:
         niceness = 10 if ctx.store.sessions.backlog(now, BACKLOG + 1).sessions > BACKLOG else 0
@@ -123,7 +121,8 @@ class Crew:
             process.session, process.session_since = session, time.monotonic()
         elif time.monotonic() - process.session_since > _time_allowed(ctx, session):
             process.popen.kill()
-            ctx.store.sessions.update(session, attempts=session.attempts + STALL_ATTEMPTS)
+            process.session = None
+            ctx.store.sessions.update(session, attempts=session.attempts + strikes.STALLED)
 
     def _account_for(self, ctx: Context, process: _Process) -> None:
         status, store = process.popen.returncode, ctx.store
@@ -148,7 +147,8 @@ class Crew:
     def _release(self, ctx: Context, process: _Process, *, forgive: bool) -> SessionRow | None:
         """The session that a dead worker was reading. One that was told to stop costs it no attempt."""
         if session := ctx.store.sessions.read_by(process.popen.pid):
-            ctx.store.sessions.update(session, reader=None, attempts=max(session.attempts - forgive, 0))
+            attempts = max(session.attempts + (-strikes.BEGUN if forgive else strikes.CRASHED), 0)
+            ctx.store.sessions.update(session, reader=None, attempts=attempts)
         ctx.store.payloads.sweep()
         return session
 

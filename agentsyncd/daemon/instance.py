@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agentsyncd.config.home import Home
 from agentsyncd.errors import AgentSyncError
-from agentsyncd.files import locked
+from agentsyncd.files import is_locked, locked
 
 
 @contextmanager
@@ -30,11 +30,7 @@ def sole_instance(home: Home) -> Iterator[None]:
 
 def running_pid(home: Home) -> int | None:
     with locked(home.lock("asking")):
-        try:
-            with locked(home.lock("daemon"), wait=False):
-                return None
-        except BlockingIOError:
-            return _recorded_pid(home)
+        return _recorded_pid(home) if is_locked(home.lock("daemon")) else None
 
 
 def _recorded_pid(home: Home) -> int:

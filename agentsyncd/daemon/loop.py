@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from agentsyncd import __version__
 from agentsyncd.config import text
 from agentsyncd.config.home import Home
+from agentsyncd.daemon import single_pass
 from agentsyncd.daemon.alarms import Alarms
 from agentsyncd.daemon.crew import Crew
 from agentsyncd.daemon.desktop import Desktop
@@ -30,7 +31,8 @@ if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
 
 TICK_SECONDS = 1.0
-_WARNINGS = {"failed", "retrying", "unreachable", "attention", "crashed", "problem"}
+STALL_SECONDS = 5
+_WARNINGS = {"failed", "retrying", "unreachable", "attention", "crashed", "dropped", "problem"}
 
 
 class Daemon:
@@ -49,7 +51,9 @@ class Daemon:
         self._keys = text.stamp(home.credentials)
         self._has_work = False
         self._retry_at: float | None = None
-        self._fault: str | None = None
+        self._stall: str | None = None
+        self._stalled_until = 0.0
+        self._is_damaged = False
         self._put_in_force(Store(home, verify=True))
 
     def run(self) -> None:
@@ -59,6 +63,7 @@ class Daemon:
             self._log.info("started", version=__version__, pid=os.getpid(), home=str(self._home.path))
             self._manager.send("READY=1", "STATUS=Scanning")
             self._ctx.store.destinations.end_waiting_for_attention()
+            self._ctx.store.notes.set_problems("stall", {})
             words = {"start"}
             while True:
                 self._guarded_step(words)
@@ -72,44 +77,48 @@ class Daemon:
             self._log.info("stopped")
 
     def _guarded_step(self, words: set[str]) -> None:
-        """A full disk or a damaged database is reported once, and the next tick tries again."""
+        """A full disk or a damaged database is reported once, and all is tried again from time to time."""
+        if self._stall and time.monotonic() < self._stalled_until and "reload" not in words:
+            return
         try:
-            if self._ctx.store.is_replaced():
+            if self._is_damaged or self._ctx.store.is_replaced():
                 self._reopen()
-            self._step(words | ({"rescan", "reload"} if self._fault else set()), time.time())
-        except (sqlite3.Error, OSError, AgentSyncError) as error:
-            fault = (
-                f"the state database failed: {error}" if isinstance(error, sqlite3.Error) else describe(error)
-            )
-            if fault != self._fault:
-                self._log.error("stalled", reason=fault)
-                self._manager.status(f"Stalled: {fault}")
-            self._fault = fault
-            if is_damage(error):
-                with suppress(sqlite3.Error, OSError, AgentSyncError):
-                    self._reopen()
-        else:
-            if self._fault:
+            elif self._stall:
+                self._put_in_force(self._ctx.store)
+            self._step(words, time.time())
+            if self._stall:
+                self._ctx.store.notes.set_problems("stall", {})
                 self._log.info("recovered")
-            self._fault = None
+                self._stall = None
+        except (sqlite3.Error, OSError, AgentSyncError) as error:
+            self._note_stall(error)
+
+    def _note_stall(self, error: Exception) -> None:
+        stall = f"the state database failed: {error}" if isinstance(error, sqlite3.Error) else describe(error)
+        if stall != self._stall:
+            self._log.error("stalled", reason=stall)
+            self._manager.status(f"Stalled: {stall}")
+        self._stall, self._stalled_until = stall, time.monotonic() + STALL_SECONDS
+        self._is_damaged |= is_damage(error)
+        with suppress(sqlite3.Error, OSError, AgentSyncError):
+            problem = Problem(f"The daemon is stalled: {stall}", "It goes on by itself once that is mended.")
+            self._ctx.store.notes.set_problems("stall", {"": problem})
 
     def _reopen(self) -> None:
         self._crew.stop(self._ctx)
         self._ctx.store.close()
+        self._is_damaged = True  # Until a new store is open.
         self._put_in_force(Store(self._home, verify=True))
-        self._log.warning(
-            "problem", reason="the state database was lost or damaged, and has been opened afresh"
-        )
+        self._is_damaged = False
+        self._log.warning("problem", reason="the state database was lost or damaged, and has been rebuilt")
 
     def _put_in_force(self, store: Store) -> None:
         self._ctx = put_in_force(store, self._follower.configuration, time.time())
         self._lookout.use(store, self._ctx.config)
-        fault = self._follower.fault
-        problems = (
-            {"": Problem(f"The last good config stays in force, as {fault.message}", fault.hint)}
-            if fault
-            else {}
-        )
+        problems = {}
+        if fault := self._follower.fault:
+            hint = f"{fault.hint} `agentsyncd pause` stops sending meanwhile."
+            problems[""] = Problem(f"The last good config stays in force, as {fault.message}", hint)
         self._report_problems(store.notes.set_problems("config", problems))
         self._inputs = ()
 
@@ -117,7 +126,7 @@ class Daemon:
         store = self._ctx.store
         if self._follower.follow(now, forced="reload" in words):
             self._put_in_force(store)
-            if not self._follower.fault and not self._fault:
+            if not self._follower.fault:
                 self._log.info("reloaded")
         if (keys := text.stamp(self._home.credentials)) != self._keys:
             store.destinations.end_waiting_for_attention()
@@ -125,18 +134,30 @@ class Daemon:
         # While nothing has changed and nothing is due, a tick asks the store nothing more.
         inputs = (store.foreign_writes(), self._home.paused.exists(), keys)
         changed, self._inputs = inputs != self._inputs, inputs
+        if changed and self._was_deposed():
+            self._put_in_force(store)
         changed |= self._lookout.look(words, now, store_changed=changed)
         if "start" in words:
             self._crew.start(self._ctx, now, warm=True)
         if self._follower.settles_at:
             self._alarms.at("config", self._follower.settles_at)
         elif changed or self._has_work or "jump" in words or now >= (self._retry_at or float("inf")):
-            self._has_work = self._crew.tend(self._ctx, now)
+            self._has_work = self._must_give_way() or self._crew.tend(self._ctx, now)
             self._retry_at = next_retry(store, now)
             self._manager.status(self._summary())
         self._alarms.at("retry", self._retry_at)
         if self._ctx.config.notify and not self._crew.is_busy:
             self._desktop.announce(now)
+
+    def _was_deposed(self) -> bool:
+        """Whether a command has followed an edit to the config that was undone before we saw it."""
+        bases = self._ctx.store.destinations.bases()
+        is_missing = any(bases[target.id] is None for target in self._ctx.targets)
+        return is_missing and text.stamp(self._home.config) == self._ctx.stamp
+
+    def _must_give_way(self) -> bool:
+        """To a `sync` under other variables: its workers and ours would undo each other's judgements."""
+        return not self._ctx.is_current() and single_pass.is_under_way(self._home)
 
     def _summary(self) -> str:
         if self._follower.fault:

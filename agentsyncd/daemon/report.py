@@ -21,7 +21,7 @@ from agentsyncd.sync.glance import Glance, glance
 from agentsyncd.sync.health import delivery_problems, state_problems
 from agentsyncd.transcript import iso_time
 
-_DAEMONS_OWN = ("config/", "watch/")
+_DAEMONS_OWN = ("config/", "watch/", "stall/")
 
 
 class DaemonStatus(Struct, rename="camel"):

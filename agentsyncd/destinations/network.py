@@ -7,19 +7,14 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 from urllib.request import getproxies
 
+from agentsyncd.config.urls import is_loopback
+
 SLOWEST_BYTES_PER_SECOND = 16_000
 
 
 def time_allowed(size: int, stall: float) -> float:
     """Seconds for a whole request of `size` bytes, so that a reply that only drips cannot last for ever."""
     return 2 * stall + size / SLOWEST_BYTES_PER_SECOND
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower().rstrip(".") == "localhost"
 
 
 def proxy_for(url: str) -> str | None:

@@ -8,10 +8,10 @@ from contextlib import suppress
 from typing import BinaryIO
 from urllib.parse import urlsplit
 
+from agentsyncd.config.urls import is_loopback
 from agentsyncd.destinations.base import Copy, Destination, open_spooled
 from agentsyncd.destinations.bucket import AccessDenied, Bucket
 from agentsyncd.destinations.names import Listing, path_of, revisions_in, safe_name
-from agentsyncd.destinations.network import is_loopback
 from agentsyncd.errors import NeedsAttention, RevisionTaken, TryLater
 from agentsyncd.files import TEMPORARY_PREFIX
 from agentsyncd.privacy.payload import Payload, sha256_of

@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Callable
 
 _DRIVE = re.compile(r"(?:\\\\\?\\)?([A-Za-z]:[\\/])")
-_REMOTE = re.compile(r"(?:[a-z+]+://(?:[^/]*@)?([^/:]*)(?::\d*)?|(?:[^/]*@)?([^/:]+):)?(.*)", re.DOTALL)
+_REMOTE = re.compile(r"(?:[a-z+]+://(?:.*@)?([^/:]*)(?::\d*)?|(?:.*@)?([^/:]+):)?(.*)", re.DOTALL)
 
 
 def normalize_path(path: str) -> str | None:
@@ -55,4 +55,6 @@ def normalize_remote(remote: str) -> str:
 
 
 def remote_matches(pattern: str, remote: str) -> bool:
-    return fnmatch.fnmatchcase(remote, normalize_remote(pattern.replace("?", "[!/]")))
+    """`host/owner` matches that owner's repositories too."""
+    pattern = normalize_remote(pattern.replace("?", "[!/]"))
+    return fnmatch.fnmatchcase(remote, pattern) or fnmatch.fnmatchcase(remote, f"{pattern}/*")

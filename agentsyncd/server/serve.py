@@ -13,7 +13,7 @@ from pathlib import Path
 import uvicorn
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from agentsyncd.destinations.network import is_loopback
+from agentsyncd.config.urls import is_loopback
 from agentsyncd.errors import AgentSyncError
 from agentsyncd.files import make_private_folder
 from agentsyncd.logs import start_logging

@@ -32,10 +32,9 @@ class Deliveries(Table[DeliveryRow]):
     def next_due(
         self, destination: int, now: float, *, failed_before: float | None = None
     ) -> DeliveryRow | None:
-        """Those that have failed least come first, and among them the newest."""
-        clauses = (
-            f"{_SENDABLE} {_DUE} AND (?3 IS NULL OR t.failed_at < ?3) ORDER BY t.attempts, t.written_at DESC"
-        )
+        """Those not yet tried come first, newest first; then the one that failed longest ago."""
+        untried = "AND (?3 IS NULL OR t.failed_at NOT BETWEEN ?3 AND ?2)"
+        clauses = f"{_SENDABLE} {_DUE} {untried} ORDER BY t.failed_at, t.written_at DESC"
         return self._first(clauses, destination, now, failed_before)
 
     def next_retry(self, destination: int) -> float | None:
@@ -49,7 +48,7 @@ class Deliveries(Table[DeliveryRow]):
         return delivery.reason if delivery else None
 
     def end_waiting(self) -> None:
-        sql = "UPDATE deliveries SET retry_at = 0, failed_at = 0 WHERE state = 'approved' AND failed_at > 0"
+        sql = "UPDATE deliveries SET retry_at = 0 WHERE state = 'approved' AND retry_at > 0"
         self._database.execute(sql)
 
     def reopen(self, session: int, destination: int | None = None) -> None:

@@ -38,10 +38,15 @@ class Destinations(Table[DestinationRow]):
         with self._database.write():
             found = {config: self.find(config) for config in configs}
             kept = {row.id for row in found.values() if row}
-            for row in self.all():
-                if row.configured and row.id not in kept:
+            before = [row for row in self.all() if row.configured]
+            for row in before:
+                if row.id not in kept:
                     self.update(row, configured=False, basis=None)
-            return {config.name: self._adopt(config, row, kept, now) for config, row in found.items()}
+            was_configured = {row.id for row in before}
+            return {
+                config.name: self._adopt(config, row, kept, was_configured, now)
+                for config, row in found.items()
+            }
 
     def one_off(self, config: DestinationConfig, now: float) -> DestinationRow:
         with self._database.write():
@@ -52,7 +57,12 @@ class Destinations(Table[DestinationRow]):
             return self.update(known, one_off=True) if known else self.add(row)
 
     def _adopt(
-        self, config: DestinationConfig, row: DestinationRow | None, taken: set[int], now: float
+        self,
+        config: DestinationConfig,
+        row: DestinationRow | None,
+        taken: set[int],
+        was_configured: set[int],
+        now: float,
     ) -> DestinationRow:
         if row and row.configured:
             return row
@@ -61,6 +71,8 @@ class Destinations(Table[DestinationRow]):
         )
         row = row or next((each for each in same_place if each.id not in taken), None)
         first_seen = self._first_seen(config, row.first_seen if row and not row.one_off else now)
+        if row and not row.one_off and row.id not in was_configured:
+            row = self.update(row, returned_at=now)
         row = row or self.add(
             DestinationRow(name=config.name, url=config.url, endpoint=config.endpoint, first_seen=first_seen)
         )

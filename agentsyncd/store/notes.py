@@ -24,6 +24,15 @@ class Notes:
         with self._database.write(durable=False):
             self._database.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", moment, at)
 
+    def config_stamp(self) -> str | None:
+        """Of the config file that was last put in force."""
+        sql = "SELECT value FROM meta WHERE key = 'config'"
+        return self._database.value(sql)  # type: ignore[no-any-return]
+
+    def set_config_stamp(self, stamp: str) -> None:
+        if stamp != self.config_stamp():
+            self._database.execute("INSERT OR REPLACE INTO meta VALUES ('config', ?)", stamp)
+
     def problems(self, prefix: str = "") -> dict[str, Problem]:
         sql = "SELECT key, message, hint FROM problems WHERE substr(key, 1, length(?1)) = ?1"
         return {key: Problem(message, hint) for key, message, hint in self._database.rows(sql, prefix)}

@@ -10,7 +10,7 @@ from agentsyncd.config.home import Home
 from agentsyncd.files import locked
 from agentsyncd.privacy.payload import Payload
 from agentsyncd.store.database import Database
-from agentsyncd.store.records import PayloadRow
+from agentsyncd.store.records import DeliveryRow, PayloadRow
 from agentsyncd.store.table import Table
 
 # Unsent, and wanted or perhaps wanted. For a destination that was removed, only a last copy is wanted.
@@ -36,6 +36,9 @@ class Payloads(Table[PayloadRow]):
     def of(self, session: int, destination: int) -> list[PayloadRow]:
         """Oldest first."""
         return self._where("WHERE session = ? AND destination = ? ORDER BY revision", session, destination)
+
+    def current(self, delivery: DeliveryRow) -> PayloadRow | None:
+        return self.get(delivery.payload) if delivery.payload else None
 
     def with_sightings(self) -> list[PayloadRow]:
         """The newest payload of each delivery, if a credential was seen in it."""

@@ -11,6 +11,7 @@ from agentsyncd.policy.facts import Cause, Facts
 from agentsyncd.privacy.payload import Sighting, Stamp
 
 GONE = "-gone"
+OUTSIDE = "-outside"
 LARGE_BYTES = 50_000_000
 """Larger logs are read one at a time, so that their peaks of memory do not add up."""
 
@@ -37,6 +38,8 @@ class DestinationRow(Row, frozen=True, kw_only=True):
     url: str
     endpoint: str | None = None
     first_seen: float
+    returned_at: float = 0
+    """When it last came back into the config."""
     configured: bool = True
     one_off: bool = False
     """Known only from `submit --endpoint`."""
@@ -56,7 +59,7 @@ class SessionRow(Row, frozen=True, kw_only=True):
     files: tuple[LogFile, ...]
     size: int
     signature: str
-    """A digest of `files`, with `GONE` appended while they are."""
+    """A digest of `files`, with `GONE` appended while they are, or `OUTSIDE` while no root has them."""
     written_at: float
     gone_at: float | None = None
     finished: bool = False
@@ -72,7 +75,7 @@ class SessionRow(Row, frozen=True, kw_only=True):
     unknown_types: tuple[str, ...] = ()
     opt_out: str | None = None
     attempts: int = 0
-    """Readings that began and did not end."""
+    """Strikes, for readings that began and did not end."""
     reader: int | None = None
     """The process that is reading it."""
     retry_at: float = 0
@@ -117,7 +120,7 @@ class DeliveryRow(Row, frozen=True, kw_only=True):
     approved_sha256: str | None = None
     """The bytes that a person approved."""
     caution: str | None = None
-    """A reason to hold it, which stands until a person approves."""
+    """A reason to hold it, which stands until bytes that a person approved have been sent."""
     written_at: float = 0
     attempts: int = 0
     failed_at: float = 0

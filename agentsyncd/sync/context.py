@@ -88,6 +88,7 @@ def put_in_force(store: Store, configuration: Configuration, now: float) -> Cont
     shared = (config.rules, config.limits, enabled, __version__, rules_version())
     targets = []
     with store.write():
+        store.notes.set_config_stamp(configuration.stamp)
         for name, row in store.destinations.register(config.destinations.values(), now).items():
             basis = digest_of(config.destinations[name], *shared)
             if row.basis != basis:

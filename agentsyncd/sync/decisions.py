@@ -11,6 +11,7 @@ from agentsyncd.store.overview import Entry
 from agentsyncd.store.records import DeliveryRow, State
 from agentsyncd.sync.judge import AFTER_A_REJECTION, APPROVED_BY_YOU, moved
 from agentsyncd.sync.kin import reconsider
+from agentsyncd.sync.room import Room
 
 
 def _now(store: Store, entry: Entry) -> tuple[State, DeliveryRow]:
@@ -30,7 +31,7 @@ def approve(store: Store, entry: Entry, reviewed_sha256: str | None = None) -> b
         if payload.revision != entry.revision or reviewed_sha256 not in (None, payload.sha256):
             return False
         approved = moved(delivery, State.APPROVED, Cause.PERSON, APPROVED_BY_YOU)
-        store.deliveries.save(replace(approved, approved_sha256=payload.sha256, caution=None, retry_at=0))
+        store.deliveries.save(replace(approved, approved_sha256=payload.sha256, retry_at=0))
         if state is State.REJECTED:  # Rules and profiles may have changed while it lay rejected.
             store.deliveries.reopen(entry.session, entry.destination)
         return True
@@ -72,8 +73,10 @@ def retry(store: Store, entry: Entry) -> bool:
         return True
 
 
-def pass_on_to_relatives(store: Store, config: Config) -> None:
-    """Call it after deciding, so that forks and sub-agents follow."""
+def follow_up(store: Store, config: Config) -> None:
+    """After a decision: its forks and sub-agents follow it, and others may now fit in the spool."""
+    room = Room(store, config)
     for destination in store.destinations.all():
         if destination.configured:
             reconsider(store, config, destination.id, approved_too=True)
+            room.release_waiters(destination.id, destination.name)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from agentsyncd.config.model import MEGABYTE
 from agentsyncd.config.profiles import Profile
 from agentsyncd.destinations import Destination, open_destination
-from agentsyncd.errors import DeliveryError, GateRefused
+from agentsyncd.errors import ConfigError, DeliveryError, GateRefused
 from agentsyncd.privacy.payload import Sealed, Stamp
 from agentsyncd.privacy.version import rules_version
 from agentsyncd.store import Store
@@ -78,7 +78,7 @@ class Drafter:
         """A rebuilt payload keeps its stamp, unless other bytes may already have gone out under it."""
         ctx, profile = self._ctx, self._ctx.profile_for(target, delivery)
         key = pseudonym_key(ctx.salt, target.config.address)
-        earlier = ctx.store.payloads.get(delivery.payload) if delivery.payload else None
+        earlier = ctx.store.payloads.current(delivery)
 
         def seal(stamp: Stamp) -> Draft:
             path, max_bytes = ctx.store.payloads.new_path(), int(ctx.config.limits.max_payload_mb * MEGABYTE)
@@ -86,7 +86,10 @@ class Drafter:
             return Draft(sealed, _row(sealed, stamp, delivery, profile), reading.read().event_hashes)
 
         def stamp_for(revision: int) -> Stamp:
-            return new_stamp(revision, profile, key, ctx.api_key(target), ctx.clock())
+            api_key = None
+            with suppress(ConfigError):  # Damaged credentials are reported when it comes to sending.
+                api_key = ctx.api_key(target)
+            return new_stamp(revision, profile, key, api_key, ctx.clock())
 
         stamp = earlier.stamp if earlier else stamp_for(delivery.revision)
         submitter = replace(stamp.submitter, identity_linked=profile.identity_linked)

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from msgspec.structs import replace
+
 from agentsyncd.policy.facts import Directory, Facts
 from agentsyncd.policy.matching import normalize_path, normalize_remote, touches
 from agentsyncd.sync.opt_out import upwards
@@ -86,6 +88,16 @@ def gather(transcript: Transcript, named: NamedPaths, *, has_conversation: bool,
         remotes=_all_remotes(remotes, directories),
         named=named.matches,
     )
+
+
+def refreshed(facts: Facts) -> Facts:
+    """With the links and remotes that its directories have now."""
+    directories = tuple(
+        Directory(each.logged, os.path.realpath(each.logged)) if os.path.exists(each.logged) else each
+        for each in facts.directories
+    )
+    remotes = _all_remotes(set(facts.remotes or ()), directories)
+    return replace(facts, directories=directories, remotes=facts.remotes if remotes is None else remotes)
 
 
 def _unix_time(iso: str | None, default: float) -> float:

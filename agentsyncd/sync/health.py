@@ -53,7 +53,7 @@ def delivery_problems(store: Store, tallies: Sequence[Tally]) -> Iterator[Proble
             yield from _failures(row, store.overview.entries(state=State.FAILED, destination=row.id))
     for entry in store.overview.opted_out_too_late():
         yield Problem(
-            f"{entry.session_id} opted out after it was sent to {entry.destination_name}",
+            f"{entry.session_id} opted out, but {entry.destination_name} may already have it",
             f"Run `agentsyncd withdraw {entry.session_id} --to {entry.destination_name}`.",
         )
     for entry in store.overview.half_withdrawn():

@@ -8,12 +8,13 @@ from agentsyncd.adapters.registry import is_enabled
 from agentsyncd.config.model import ARCHIVE
 from agentsyncd.policy.decide import decide
 from agentsyncd.policy.facts import Cause, Decision, Facts, History
-from agentsyncd.store.records import GONE, DeliveryRow, PayloadRow, SessionRow, State
+from agentsyncd.store.records import GONE, OUTSIDE, DeliveryRow, PayloadRow, SessionRow, State
 from agentsyncd.sync.context import Context, Target, digest_of
 from agentsyncd.sync.kin import follow_kin
 
 APPROVED_BY_YOU = "approved by you"
 AFTER_A_REJECTION = "you rejected it before"
+AFTER_A_BREAK = "began while this destination was disabled (backfill is off)"
 AFTER_A_RULE = "a rule that skipped it no longer applies"
 AFTER_LOST_STATE = "the state database was lost, and with it any earlier decision on this session"
 
@@ -24,8 +25,8 @@ def moved(delivery: DeliveryRow, state: State, cause: Cause, reason: str) -> Del
 
 def advance(ctx: Context, session: SessionRow, target: Target, delivery: DeliveryRow) -> DeliveryRow:
     """Start the next revision if the session's events are no longer those of the delivery's."""
-    if not delivery.id and _predates_lost_state(ctx, session, target):
-        delivery = replace(delivery, caution=AFTER_LOST_STATE)
+    if not delivery.id:
+        delivery = replace(delivery, caution=_first_caution(ctx, session, target))
     is_read = session.read_signature == session.signature
     if (
         not (is_read and session.facts and session.facts.has_conversation)
@@ -42,16 +43,20 @@ def advance(ctx: Context, session: SessionRow, target: Target, delivery: Deliver
         profile=None,
         approved_sha256=None,
         attempts=0,
+        failed_at=0,
     )
 
 
-def _predates_lost_state(ctx: Context, session: SessionRow, target: Target) -> bool:
-    rebuilt_at = ctx.store.notes.time("rebuilt_at")
+def _first_caution(ctx: Context, session: SessionRow, target: Target) -> str | None:
     started_at = session.facts.started_at if session.facts else 0
-    return bool(rebuilt_at and target.config.name != ARCHIVE and started_at < rebuilt_at)
+    if target.config.name != ARCHIVE and started_at < (ctx.store.notes.time("rebuilt_at") or 0):
+        return AFTER_LOST_STATE
+    if target.config.backfill or started_at < target.first_seen:
+        return None
+    return AFTER_A_BREAK if started_at < ctx.store.destinations.get(target.id).returned_at else None
 
 
-def without_payload(
+def before_building(
     ctx: Context, session: SessionRow, target: Target, delivery: DeliveryRow, payload: PayloadRow | None
 ) -> DeliveryRow | None:
     """The outcome, if it takes no new payload to reach it."""
@@ -67,6 +72,8 @@ def without_payload(
         return moved(delivery, State.SENT, Cause.POLICY, _sent_reason(session))
     if not is_enabled(session.agent, ctx.config):
         return moved(delivery, State.SKIPPED, Cause.POLICY, f"the source {session.agent} is disabled")
+    if session.signature.endswith(OUTSIDE):
+        return moved(delivery, State.SKIPPED, Cause.POLICY, "its log is no longer under the source's roots")
     decision = _decide(ctx, session, target, delivery, ())
     if decision.action == "skip":
         caution = delivery.caution or (AFTER_A_RULE if decision.cause is Cause.RULE else None)
@@ -82,7 +89,7 @@ def can_be_built(session: SessionRow) -> bool:
 
 
 def _sent_reason(session: SessionRow) -> str:
-    if session.gone and session.signature.removesuffix(GONE) != session.read_signature:
+    if session.signature.endswith(GONE) and session.signature != f"{session.read_signature}{GONE}":
         return "delivered, but its log was deleted before the last write to it was read"
     return "delivered"
 
@@ -96,7 +103,7 @@ def _lost(session: SessionRow, target: Target, delivery: DeliveryRow) -> Deliver
 def with_payload(
     ctx: Context, session: SessionRow, target: Target, delivery: DeliveryRow, payload: PayloadRow
 ) -> DeliveryRow:
-    """For a delivery that `without_payload` left open."""
+    """For a delivery that `before_building` left open."""
     if payload.profile_digest != digest_of(ctx.profile_for(target, delivery)):
         reason = f"its log is gone, and the profile has changed since it was prepared under {payload.profile}"
         return replace(moved(delivery, State.HELD, Cause.POLICY, reason), approved_sha256=None)

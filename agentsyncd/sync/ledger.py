@@ -45,6 +45,8 @@ class Ledger:
             current = replace(store.deliveries.get(delivery.id), sent_revision=row.revision, attempts=0)
             if current.payload == row.id and current.state is not State.WITHDRAWN:
                 current = moved(current, State.SENT, Cause.POLICY, "delivered")
+            if current.approved_sha256 == row.sha256:
+                current = replace(current, caution=None)
             store.deliveries.save(current)
             self._clear_problem()
         self._ctx.tell(
@@ -73,12 +75,17 @@ class Ledger:
                 store.payloads.update(row, attempted=row.attempted)  # This attempt stored nothing.
                 if row.owed:
                     store.payloads.drop_file(row)
+                    dropped = replace(current, revision=row.revision, reason=str(error))
+                    self._ctx.tell(session, self._target, dropped, "dropped")
                 elif stands:
                     failed = store.deliveries.save(moved(current, State.FAILED, Cause.REFUSED, str(error)))
                     self._ctx.tell(session, self._target, failed)
             else:
                 self._rest_destination(error)
-                if stands and not isinstance(error, Unreachable | NeedsAttention):
+                if stands and isinstance(error, Unreachable | NeedsAttention):
+                    # It costs no attempt, but goes to the back: this very payload may be the trouble.
+                    store.deliveries.update(current, failed_at=self._ctx.clock())
+                elif stands:
                     self._rest_delivery(session, current, error)
 
     def _give_up_name(self, delivery: DeliveryRow, row: PayloadRow) -> None:

@@ -15,7 +15,7 @@ from agentsyncd.policy.decide import watched_patterns
 from agentsyncd.store.records import SessionRow
 from agentsyncd.sync import opt_out
 from agentsyncd.sync.context import Context
-from agentsyncd.sync.facts import NamedPaths, gather
+from agentsyncd.sync.facts import NamedPaths, gather, refreshed
 from agentsyncd.sync.survey import Survey, survey
 from agentsyncd.transcript import Transcript
 
@@ -51,6 +51,10 @@ class Reading:
             return True
         return not self._patterns() <= session.facts.named.keys()
 
+    @property
+    def is_done(self) -> bool:
+        return self._survey is not None
+
     def read(self) -> Survey:
         if self._survey:
             return self._survey
@@ -60,9 +64,8 @@ class Reading:
             self.transcript, named, has_conversation=found.has_conversation, written_at=session.written_at
         )
         if session.facts and not facts.has_conversation:
-            facts = replace(
-                session.facts, has_conversation=False
-            )  # Emptied; its payloads are judged as before.
+            # The log has been emptied. What was prepared from it is judged as before.
+            facts = replace(session.facts, has_conversation=False)
         elif session.facts and facts.remotes is None:
             facts = replace(facts, remotes=session.facts.remotes)  # The repository has been deleted since.
         self.session = replace(
@@ -75,7 +78,10 @@ class Reading:
         )
         return found
 
-    def look_for_marker(self) -> None:
+    def look_at_disk(self) -> None:
+        """For what can change without the log: links, git remotes and opt-out markers."""
+        if self.session.facts and not self.is_done:
+            self.session = replace(self.session, facts=refreshed(self.session.facts))
         if not self.session.opt_out and opt_out.marked(opt_out.directories_of(self.session.facts)):
             self.session = replace(self.session, opt_out=opt_out.BY_MARKER)
 
@@ -86,7 +92,7 @@ class Reading:
                 provenance = self.transcript.provenance
                 store.family.add_ancestors(session.id, provenance.ancestors | self._declared_ancestors())
                 store.family.add_record_ids(session.id, session.agent, provenance.record_ids)
-                store.sessions.add_directories(session.id, opt_out.directories_of(session.facts))
+            store.sessions.add_directories(session.id, opt_out.directories_of(session.facts))
             current = store.sessions.get(session.id)
             return store.sessions.update(
                 current,

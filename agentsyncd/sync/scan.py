@@ -14,7 +14,7 @@ from agentsyncd.adapters.registry import context_for, installed
 from agentsyncd.config.model import Config
 from agentsyncd.errors import AgentSyncError, describe
 from agentsyncd.store import Store
-from agentsyncd.store.records import GONE, Problem, SessionRow
+from agentsyncd.store.records import GONE, OUTSIDE, Problem, SessionRow
 from agentsyncd.store.table import storable
 from agentsyncd.sync.health import broken_adapters
 from agentsyncd.sync.opt_out import apply_markers
@@ -137,7 +137,7 @@ class Scanner:
 
     def _mark_gone(self, session: SessionRow | None, now: float) -> None:
         if session and not session.gone:
-            signature = session.signature + GONE
+            signature = session.signature + (OUTSIDE if LogFile.of(session.files[0].path) else GONE)
             self._store.sessions.update(
                 session,
                 signature=signature,

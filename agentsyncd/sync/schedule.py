@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from contextlib import AbstractContextManager
 
-from agentsyncd.files import locked
+from agentsyncd.files import is_locked, locked
 from agentsyncd.store import Store
 from agentsyncd.store.records import DeliveryRow, DestinationRow
 
@@ -19,17 +19,13 @@ def back_off(failures: int, *, longest: float = LONGEST_WAIT) -> float:
     return min(wait * random.uniform(1, 1.25), longest * random.uniform(0.8, 1))
 
 
-def upload_lock(store: Store, destination: int, *, wait: bool = True) -> AbstractContextManager[int]:
+def upload_lock(store: Store, destination: int) -> AbstractContextManager[int]:
     """Held for each upload or withdrawal, so that two processes never act on one destination at once."""
-    return locked(store.home.lock(f"destination-{destination}"), wait=wait)
+    return locked(store.home.lock(f"destination-{destination}"))
 
 
 def is_uploading(store: Store, destination: int) -> bool:
-    try:
-        with upload_lock(store, destination, wait=False):
-            return False
-    except BlockingIOError:
-        return True
+    return is_locked(store.home.lock(f"destination-{destination}"))
 
 
 def is_resting(destination: DestinationRow, now: float, since: float | None = None) -> bool:

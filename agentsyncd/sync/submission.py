@@ -17,6 +17,7 @@ from agentsyncd.policy.facts import Cause, History
 from agentsyncd.store.records import DeliveryRow, SessionRow, State
 from agentsyncd.sync import judge, opt_out
 from agentsyncd.sync.context import Context, Target, digest_of
+from agentsyncd.sync.decisions import follow_up
 from agentsyncd.sync.deliver import Courier
 from agentsyncd.sync.drafts import Draft, Drafter, enter
 from agentsyncd.sync.finding import Found
@@ -51,6 +52,7 @@ class Submission:
             while not (error := courier.send(delivery)):  # More than once if an earlier revision is owed.
                 delivery = store.deliveries.get(delivery.id)
                 if delivery.state is State.SENT:
+                    follow_up(store, self.ctx.config)
                     return
                 if delivery.state is not State.APPROVED or delivery.signature is None:
                     raise _changed()
@@ -76,11 +78,13 @@ class Submission:
                 stored,
                 replace(self._delivery, id=stored.id, sent_revision=stored.sent_revision),
             )
+            for earlier in store.payloads.of(session.id, self.target.id):
+                if earlier.owed and stored.basis != self.target.basis:  # Approved under another config.
+                    store.payloads.discard(earlier)
             return store.deliveries.save(
                 replace(
                     judge.moved(delivery, State.APPROVED, Cause.PERSON, judge.APPROVED_BY_YOU),
                     approved_sha256=payload.sha256,
-                    caution=None,
                     signature=session.signature,
                     basis=self.target.basis,
                     written_at=session.written_at,
@@ -109,7 +113,7 @@ def prepare_submission(
     reading = _read(ctx, found)
     session, stored = reading.session, store.deliveries.find(reading.session.id, target.id)
     delivery = replace(judge.advance(ctx, session, target, stored), profile=profile)
-    payload = store.payloads.get(delivery.payload) if delivery.payload else None
+    payload = store.payloads.current(delivery)
     _refuse_if_barred(ctx, session, target, delivery)
     warnings = _warnings(ctx, session, target, delivery)
     if payload and payload.sent_at and payload.profile_digest == digest_of(ctx.profile_for(target, delivery)):
@@ -138,7 +142,7 @@ def _read(ctx: Context, found: Found) -> Reading:
         reading.read()
     except Exception as error:
         raise AgentSyncError(f"{found.ref.path} could not be read: {describe(error)}") from None
-    reading.look_for_marker()
+    reading.look_at_disk()
     reading.record()
     peek_at_unread(store, ctx.config)
     return reading
@@ -164,7 +168,7 @@ def _refuse_if_barred(ctx: Context, session: SessionRow, target: Target, deliver
     # The destination's own scope binds too: `--profile` is no way around it.
     for profile in {delivery.profile, None}:
         undecided = replace(delivery, state=State.QUEUED, profile=profile)
-        if barred := judge.without_payload(ctx, session, target, undecided, None):
+        if barred := judge.before_building(ctx, session, target, undecided, None):
             hint = "Change the config if it should be sent." if barred.cause is Cause.RULE else None
             raise AgentSyncError(f"{session.session_id} is not sent: {barred.reason}", hint=hint)
 

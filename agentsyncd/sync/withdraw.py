@@ -44,7 +44,16 @@ def withdraw(store: Store, config: Config, session: SessionRow, row: Destination
         with closing(
             open_destination(settings, key=key, timeout=config.upload_timeout_seconds)
         ) as destination:
-            return _delete_copies(store, destination, session.agent, payloads, key_id(key))
+            done = _delete_copies(store, destination, session.agent, payloads, key_id(key))
+    started_at = session.facts.started_at if session.facts else 0
+    if max(started_at, row.first_seen) < (store.notes.time("rebuilt_at") or 0) and (
+        settings.kind == "http" or not payloads
+    ):
+        raise Refused(
+            "What was sent before the state database was lost cannot be named, and may still be there.",
+            hint="Ask whoever keeps that destination to remove it.",
+        )
+    return done
 
 
 def _delete_copies(

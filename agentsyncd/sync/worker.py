@@ -98,8 +98,7 @@ class Worker:
         for target in ctx.targets:
             for delivery in reconsider(store, ctx.config, target.id):
                 ctx.tell(store.sessions.get(delivery.session), target, delivery)
-            for delivery in self.preparer.spool_waiters(target):
-                store.deliveries.reopen(delivery.session, target.id)
+            self.preparer.room.release_waiters(target.id, target.config.name)
 
     def _dispatch(self, pool: ThreadPoolExecutor) -> None:
         for target in self._ctx.targets:

@@ -109,11 +109,13 @@ def test_a_running_daemon_follows_login_and_logout(machine, endpoint):
 
     assert "Nothing more is sent to remote" in machine.run("logout").stderr
     assert keys(machine) == {}
-    machine.claude().turn()
+    meanwhile = machine.claude().turn()
     wait_until(lambda: len(machine.archived()) == 2)
     assert len(endpoint.attempts) == 1
 
     machine.run("login", f"{KEY}2")
+    wait_until(lambda: machine.states(meanwhile, destination="remote") == ["held"])
+    machine.claude().turn()
     wait_until(lambda: len(endpoint.transcripts) == 2)
     assert [each.headers["Authorization"] for each in endpoint.attempts] == [
         f"Bearer {KEY}",

@@ -157,3 +157,29 @@ def test_a_jump_of_the_clock_is_noticed_once(monkeypatch):
     monkeypatch.setattr(time, "time", lambda: real() + 8 * 3600)
     assert ["jump" in alarms.wait() for _ in range(3)] == [True, False, False]
     alarms.stop()
+
+
+def test_a_payload_that_always_fells_the_server_does_not_block_the_others(machine, rig, endpoint):
+    good, bad = machine.claude().turn(), machine.claude().turn("Too much.")
+    machine.send_to(endpoint.url)
+    endpoint.answer = lambda upload: (503, {"Retry-After": 1}) if b"Too much" in upload.body else None
+    rig.step()
+    rig.step(2)
+    assert rig.states(good, bad) == ["sent", "approved"]
+
+
+def test_a_rejection_makes_room_in_the_spool(machine, endpoint):
+    older, newer = machine.claude().turn(), machine.claude().turn()
+    machine.send_to(endpoint.url, approve="manual", top="max_spool_mb = 0.0001")
+    machine.sync(status=1)
+    machine.run("reject", newer.id)
+    machine.sync()
+    assert machine.states(older) == ["held"]
+
+
+def test_damaged_credentials_stop_only_the_destination_that_needs_them(machine, endpoint):
+    log = machine.claude().turn()
+    machine.send_to(endpoint.url, archive=True)
+    (machine.state / "credentials").write_text('{"version": 1, "ke')
+    assert "agentsyncd login" in machine.sync(status=1).stderr
+    assert (machine.states(log), len(machine.archived()), endpoint.attempts) == (["approved"], 1, [])

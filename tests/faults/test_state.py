@@ -150,3 +150,24 @@ def test_a_full_disk_is_reported_and_work_resumes_unaided(machine, endpoint, nam
     assert daemon.poll() is None
     machine.stop_daemons()
     subprocess.run(["umount", "--lazy", machine.state], check=True)
+
+
+def test_withdraw_does_not_claim_to_have_deleted_what_a_lost_state_sent(machine, endpoint):
+    log = machine.claude().turn()
+    machine.send_to(endpoint.url)
+    machine.sync()
+    (machine.state / "state.db").unlink()
+    machine.sync()
+    assert "may still be there" in machine.run("withdraw", log.id, status=1).stderr
+
+
+def test_a_stalled_daemon_says_so_and_goes_on_when_it_can(machine):
+    machine.start_daemon()
+    wait_until(lambda: machine.json("status")["daemon"]["lastScanAt"])
+    salt = (machine.state / "salt").read_bytes()
+    (machine.state / "salt").write_bytes(b"")
+    machine.configure("settle_seconds = 1")
+    wait_until(lambda: "salt is damaged" in machine.problems())
+    (machine.state / "salt").write_bytes(salt)
+    machine.claude().turn()
+    wait_until(lambda: machine.archived() and not machine.problems())

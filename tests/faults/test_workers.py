@@ -9,7 +9,6 @@ import pytest
 
 from agentsyncd.config.home import Home
 from agentsyncd.files import locked
-from agentsyncd.sync.prepare import MAX_ATTEMPTS
 from tests.support import faulty_adapter
 from tests.support.faulty_adapter import FaultyLog
 from tests.support.machine import wait_until
@@ -32,7 +31,7 @@ def test_a_poisonous_log_is_parked_until_the_product_changes(machine, endpoint, 
     assert machine.states(bad, good) == ["failed", "sent"]
     assert "private words" not in said + machine.problems()
     tries = bad.times_parsed()
-    assert 1 <= tries <= MAX_ATTEMPTS
+    assert tries == {"crash": 5, "hang": 2, "raise": 1}[poison]
     machine.send_to(endpoint.url, top=limit, profile="raw-min")
     machine.sync(status=1)
     assert bad.times_parsed() == tries
@@ -105,3 +104,23 @@ def test_sync_and_the_daemon_at_once_send_each_session_once(machine, endpoint):
     machine.sync()
     assert machine.states(*logs) == ["sent"] * 30
     assert (len(endpoint.attempts), len(machine.archived())) == (30, 30)
+
+
+def test_killing_the_daemon_again_and_again_parks_no_session(machine, endpoint):
+    faulty_adapter.install(machine)
+    slow = FaultyLog(machine, "slow", "hang")
+    machine.send_to(endpoint.url)
+    for tries in range(1, 8):
+        daemon = machine.start_daemon()
+        wait_until(lambda: slow.times_parsed() == tries)  # noqa: B023
+        daemon.kill()
+        daemon.wait()
+    assert machine.states(slow) == ["queued"]
+
+
+def test_sync_under_other_variables_than_the_daemons_comes_to_an_end(machine, endpoint):
+    logs = [machine.claude().turn(f"Task {number}.") for number in range(40)]
+    machine.send_to(endpoint.url, approve="manual", profile=None)
+    machine.start_daemon()
+    wait_until(lambda: machine.states(*logs) == ["held"] * 40)
+    assert "40 held" in machine.sync(AGENTSYNC_PROFILE="research").stderr

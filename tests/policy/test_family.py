@@ -83,3 +83,12 @@ def test_a_session_skipped_as_claude_code_does_not_leave_as_a_codex_import(machi
     machine.send_to(endpoint.url, more='[[rules]]\naction = "skip"\nagents = ["claude-code"]')
     machine.sync()
     assert (machine.states(original, imported), endpoint.attempts) == (["skipped", "held"], [])
+
+
+def test_a_sub_agent_follows_a_parent_that_is_submitted_by_hand(machine, endpoint):
+    parent = machine.codex().turn(f"Use {token()}")
+    child = machine.codex(**spawned_by(parent)).turn("Audit it.")
+    machine.send_to(endpoint.url, approve="clean")
+    machine.sync()
+    machine.run("submit", parent.id, "--yes")
+    assert machine.states(parent, child) == ["sent", "approved"]

@@ -31,13 +31,18 @@ def test_doubt_widens_a_skip_and_never_an_approval(pattern, path, narrow, wide):
     [
         "git@github.com:Acme/shop.git",
         "ssh://git@github.com:22/acme/shop",
-        "https://user:word@github.com/acme/shop.git/",
+        "https://user:wo/rd@github.com/acme/shop.git/",
         "github.com/acme/shop",
     ],
 )
 def test_every_spelling_of_a_remote_matches_every_spelling_of_a_pattern(remote):
     assert normalize_remote(remote) == "github.com/acme/shop"
-    for pattern in ("github.com/acme/*", "git@github.com:acme/*.git", "https://github.com/acme/**", "*acme*"):
+    for pattern in (
+        "github.com/acme/*",
+        "git@github.com:acme/*.git",
+        "https://github.com/acme/**",
+        "github.com/acme",
+    ):
         assert remote_matches(pattern, normalize_remote(remote))
     assert not remote_matches("github.com/acme-labs/*", normalize_remote(remote))
 

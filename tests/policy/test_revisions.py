@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.endpoint import DROP
 from tests.support.logs import LONG_AGO, token
 from tests.support.machine import read_folder, texts
@@ -176,3 +178,69 @@ def test_each_destination_has_its_own_profile_policy_and_pseudonyms(machine, end
     assert [each["privacy"]["profile"] for each in copies] == ["research", "research", "raw-min"]
     assert len({each["session"]["id"] for each in copies}) == 3
     assert len({each["submitter"]["pseudonym"] for each in copies}) == 3
+
+
+def test_a_rejection_is_undone_only_where_it_is_plainly_meant(machine, endpoint):
+    log = machine.claude().turn()
+    machine.send_to(endpoint.url, approve="manual", more='[destinations.nas]\nurl = "~/nas"\nbackfill = true')
+    machine.sync()
+    machine.run("reject", log.id, "--to", "team")
+    machine.run("approve", log.id)
+    machine.run("retry", log.id)
+    machine.sync()
+    assert machine.states(log) + machine.states(log, destination="nas") == ["rejected", "sent"]
+
+
+def test_a_rejection_lands_on_the_destination_that_the_config_names_now(machine, endpoint):
+    log = machine.claude().turn()
+    machine.send_to(machine.home / "out", approve="manual")
+    machine.sync()
+    machine.send_to(endpoint.url)
+    assert "config has changed" in machine.run("reject", log.id).stderr
+    machine.sync()
+    assert (machine.states(log), endpoint.attempts) == (["rejected"], [])
+
+
+def test_an_approval_lifts_a_hold_for_those_bytes_alone(machine, endpoint):
+    log = machine.claude().turn()
+    machine.send_to(endpoint.url, profile="strict", more='[[rules]]\naction = "skip"')
+    machine.sync()
+    machine.send_to(endpoint.url, profile="strict")
+    machine.sync()
+    machine.run("approve", log.id)
+    machine.send_to(endpoint.url)
+    machine.sync()
+    assert (machine.states(log), endpoint.attempts) == (["held"], [])
+    machine.run("approve", log.id)
+    machine.sync()
+    log.turn()
+    machine.sync()
+    assert endpoint.revisions(log.id) == [1, 2]
+
+
+@pytest.mark.parametrize("judged_between", [False, True])
+def test_an_earlier_revision_that_a_new_rule_cannot_judge_is_not_sent(machine, rig, endpoint, judged_between):
+    log = machine.claude().turn().tool("Read", {"file_path": f"{machine.home}/clients/plan.md"})
+    machine.send_to(endpoint.url)
+    rig.home.paused.touch()
+    rig.step()
+    log.path.write_bytes(b"")
+    log.turn("Something else.")
+    if judged_between:
+        rig.step()
+    machine.send_to(endpoint.url, more='[[rules]]\naction = "skip"\npaths = ["~/clients/**"]')
+    rig.home.paused.unlink()
+    rig.step()
+    assert endpoint.revisions(log.id) == [2]
+
+
+def test_what_began_while_a_destination_was_disabled_is_held(machine, endpoint):
+    for enabled in (True, False):
+        machine.send_to(endpoint.url, backfill=False, enabled=enabled)
+        machine.sync()
+    meanwhile = machine.claude().turn()
+    machine.send_to(endpoint.url, backfill=False)
+    machine.sync()
+    later = machine.claude().turn()
+    machine.sync()
+    assert machine.states(meanwhile, later) == ["held", "sent"]

@@ -173,3 +173,27 @@ def test_a_disabled_source_sends_nothing_even_if_approved(machine, endpoint):
     machine.send_to(endpoint.url, approve="manual", more="[sources.codex]\nenabled = false")
     machine.sync()
     assert (machine.states(log), endpoint.attempts) == (["skipped"], [])
+
+
+def test_a_session_whose_root_has_left_the_config_is_neither_sent_nor_lost(machine, rig, endpoint):
+    log = machine.claude().turn()
+    machine.send_to(endpoint.url)
+    rig.home.paused.touch()
+    rig.step()
+    rig.home.paused.unlink()
+    machine.send_to(endpoint.url, more='[sources.claude-code]\nroots = ["~/shop"]')
+    rig.step()
+    assert (rig.states(log), endpoint.attempts) == (["skipped"], [])
+    machine.send_to(endpoint.url)
+    rig.step()
+    assert endpoint.revisions(log.id) == [1]
+
+
+def test_a_new_rule_sees_a_remote_that_was_added_after_the_log_was_read(machine, rig, endpoint):
+    log = machine.claude().turn()
+    machine.send_to(endpoint.url, approve="manual")
+    rig.step()
+    (machine.folder("shop/.git") / "config").write_text('[remote "origin"]\nurl = git@example.com:acme/a\n')
+    machine.send_to(endpoint.url, more=rule("skip", remotes=["example.com/acme"]))
+    rig.step()
+    assert (rig.states(log), endpoint.attempts) == (["skipped"], [])

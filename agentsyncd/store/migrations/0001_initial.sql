@@ -1,6 +1,6 @@
 -- Times are Unix seconds. records.py describes the columns.
 
-CREATE TABLE meta (key TEXT PRIMARY KEY, value REAL NOT NULL) WITHOUT ROWID;
+CREATE TABLE meta (key TEXT PRIMARY KEY, value NOT NULL) WITHOUT ROWID;
 
 CREATE TABLE problems (key TEXT PRIMARY KEY, message TEXT NOT NULL, hint TEXT) WITHOUT ROWID;
 
@@ -10,6 +10,7 @@ CREATE TABLE destinations (
     url TEXT NOT NULL,
     endpoint TEXT,
     first_seen REAL NOT NULL,
+    returned_at REAL NOT NULL,
     configured INTEGER NOT NULL,
     one_off INTEGER NOT NULL,
     basis TEXT,
@@ -98,7 +99,7 @@ CREATE TABLE deliveries (
     retry_at REAL NOT NULL,
     UNIQUE (session, destination)
 );
-CREATE INDEX deliveries_approved ON deliveries (destination, attempts, written_at DESC) WHERE state = 'approved';
+CREATE INDEX deliveries_approved ON deliveries (destination, failed_at, written_at DESC) WHERE state = 'approved';
 CREATE INDEX deliveries_by_cause ON deliveries (cause, destination);
 
 CREATE TABLE payloads (
