@@ -11,7 +11,7 @@ from agentsyncd.errors import GateRefused, describe
 from agentsyncd.files import make_private_folder
 from agentsyncd.privacy.detect import shapes
 from agentsyncd.privacy.detect.rules import Detector, Finding
-from agentsyncd.privacy.detect.runs import random_runs
+from agentsyncd.privacy.detect.runs import is_amid_base64, random_runs
 from agentsyncd.privacy.screen import Screen
 
 _SECONDS = 60
@@ -53,6 +53,8 @@ class Gate:
         found = []
         for report in reports:
             value, place = report.secret.encode(errors="replace"), report.location
+            if window.startswith(value, at := place["start_offset"]) and is_amid_base64(window, at):
+                continue
             if report.visible and place["start_offset"] < _WINDOW and not _is_harmless(value):
                 name = re.sub(r"[^a-z0-9]+", "-", report.rule_id.lower().rpartition(".")[2])[:64]
                 detector = Detector(name, "secret", report.confidence == "high")
