@@ -66,6 +66,8 @@ def _promise(name: bytes) -> Promise:
         return Promise.NOTHING
     if last := _promise_of(parts[-1], parts[:-1]):
         return last
+    if parts[-2:] == [b"secret", b"id"]:
+        return Promise.MAYBE  # Vault and Consul call the credential itself so.
     if parts[-1] in vocabulary("about_suffix"):
         return Promise.NOTHING
     # TOKEN_GITHUB, password_for_reports

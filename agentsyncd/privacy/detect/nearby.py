@@ -26,7 +26,9 @@ _LAST_WORD = re.compile(rb"([A-Za-z]+)[\"'`]?[ =:]{1,3}[\"'`]?\Z")
 _ALONE = re.compile(rb"""[ \t>*-]*(?:\d+(?:\t|\xe2\x86\x92|\) ))?(?:return )?["'`]?""")
 _ENDS_LINE = re.compile(rb"""["'`]?;?[ \r]*(?:\n|$)""")
 # A user's name and then its password: `ann / x`, `host:587 ann:x`, `host:8080:ann:x`.
-_AFTER_ACCOUNT = re.compile(rb"(?:^|\s)[a-z][\w.@-]{1,30} / \Z|:\d{2,5}[ :][a-z][\w.@-]{1,30}:\Z")
+_AFTER_ACCOUNT = re.compile(
+    rb"(?:^|\s)[a-z][\w.@-]{1,30} / \Z|\b(?:root|admin):\Z|:\d{2,5}[ :][a-z][\w.@-]{1,30}:\Z"
+)
 _BEFORE_HOST = re.compile(rb"@[\w.-]+:\d{4}")
 _WIDTH = re.compile(rb"\D(?:16|32|64|128|256|512|1024|2048|4096|0\d)\Z")
 _CODE = re.compile(rb"\w\(| = |[{;]")

@@ -182,7 +182,9 @@ def is_amid_base64(text: bytes, at: int) -> bool:
     if len(lines) > 1:
         # Wrapped base64 has long lines of one width, and a list of tokens has a token at the start of each.
         widths = set(map(len, lines[1:-1]))
-        if len(widths) > 1 or min(widths, default=60) < 60 or text[at - 1] == ord("\n"):
+        if len(widths) > 1 or min(widths, default=60) < 60:
+            return False
+        if text[at - 1] == ord("\n") and (len(lines) < 4 or around.count(text[at - 1 : at + 3]) > 1):
             return False
     return len(set(around[:_AMID])) > 36 and shapes.wordiness(around[:_AMID]) < 0.4
 
