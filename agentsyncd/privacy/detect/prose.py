@@ -165,12 +165,20 @@ def _after_mention(text: bytes, start: int, stop: int, *, in_code: bool, loose: 
             previous in vocabulary("gives") or b":" in gap or previous.endswith(b'"=') or not gap.isascii()
         )
         word = _without_account(word) if linked else word
-        if (index > 1 or signing_in or not gap.isascii()) and values.is_numbered(word.text):
-            continue
+        if word.text[-1:].isdigit() and (index > 1 or signing_in or not gap.isascii()):
+            linked = linked and not values.is_numbered(word.text)
         stated = previous in (b"is", b"was") and index < 6 and text[word.end : word.end + 1] in b".,\n"
         if (
             (
-                (linked or (index == 0 and not in_code and (len(word.text) > 5 or not word.text.isdigit())))
+                (
+                    linked
+                    or (
+                        index == 0
+                        and gap.isascii()
+                        and not in_code
+                        and (len(word.text) > 5 or not word.text.isdigit())
+                    )
+                )
                 and is_given(word)
             )
             or (stated and is_uncommon_word(word.text))
