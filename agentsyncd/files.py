@@ -5,7 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -30,11 +30,21 @@ def sync_folder(folder: Path) -> None:
         os.close(descriptor)
 
 
+def sync_files(paths: Collection[Path]) -> None:
+    """Make the files and their names durable. Done for many at once, it costs much less for each."""
+    for path in paths:
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+    for folder in {path.parent for path in paths}:
+        sync_folder(folder)
+
+
 @contextmanager
-def atomic_write(path: Path, *, overwrite: bool = True) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, *, overwrite: bool = True, durable: bool = True) -> Iterator[BinaryIO]:
     """A file of mode 0600 that appears at `path`, whole and durable, only if the block ends well.
 
-    Without `overwrite`, raises FileExistsError if the name is taken.
+    Without `overwrite`, raises FileExistsError if the name is taken. Without `durable`, a power cut may
+    damage it until the caller has passed it to `sync_files`.
     """
     make_private_folder(path.parent)
     descriptor, temporary = tempfile.mkstemp(prefix=TEMPORARY_PREFIX, dir=path.parent)
@@ -45,7 +55,8 @@ def atomic_write(path: Path, *, overwrite: bool = True) -> Iterator[BinaryIO]:
                 fcntl.flock(file, fcntl.LOCK_EX)
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                os.fsync(file.fileno())
             if overwrite:
                 os.replace(temporary, path)
             else:
@@ -53,7 +64,8 @@ def atomic_write(path: Path, *, overwrite: bool = True) -> Iterator[BinaryIO]:
     finally:
         with suppress(FileNotFoundError):
             os.unlink(temporary)
-    sync_folder(path.parent)
+    if durable:
+        sync_folder(path.parent)
 
 
 def _link_new(temporary: str, path: Path) -> None:

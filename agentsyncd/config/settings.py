@@ -90,7 +90,7 @@ class Settings(BaseSettings):
     default_profile: Text = "strict"
     settle_seconds: Amount = 120
     idle_seconds: Amount = 1800
-    rescan_seconds: Positive = 300
+    rescan_seconds: Positive = 900
     read_timeout_seconds: Positive = 120
     upload_timeout_seconds: Positive = 30
     workers: Annotated[int, BeforeValidator(_not_a_switch), Field(ge=0, le=64)] = 0

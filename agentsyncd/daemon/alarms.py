@@ -11,11 +11,15 @@ from apscheduler.executors.debug import DebugExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
 JUMP_SECONDS = 5
+DROWSY_SECONDS = 15
 
 
 class Alarms:
-    def __init__(self, tick_seconds: float) -> None:
-        self._tick_seconds = tick_seconds
+    def __init__(self, tick_seconds: float, longest_tick: float) -> None:
+        """Ticks slow down to `longest_tick` once nothing else has rung for a while."""
+        self._tick_seconds = self._quick_tick = tick_seconds
+        self._longest_tick = longest_tick
+        self._stirred_at = time.monotonic()
         self._wakes: queue.SimpleQueue[str] = queue.SimpleQueue()  # Its `put` is safe in a signal handler.
         self._set_for: dict[str, float] = {}
         self._offset = time.time() - time.monotonic()
@@ -56,6 +60,12 @@ class Alarms:
                 words.add(self._wakes.get())
         offset, self._offset = self._offset, time.time() - time.monotonic()
         if abs(offset - self._offset) > JUMP_SECONDS:
-            self.every("tick", self._tick_seconds)
             words.add("jump")
+        if words - {"tick", "rescan"}:
+            self._stirred_at = time.monotonic()
+        is_drowsy = time.monotonic() - self._stirred_at > DROWSY_SECONDS
+        tick = self._longest_tick if is_drowsy else self._quick_tick
+        if tick != self._tick_seconds or "jump" in words:
+            self._tick_seconds = tick
+            self.every("tick", tick)
         return words

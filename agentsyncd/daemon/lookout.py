@@ -14,11 +14,13 @@ from agentsyncd.store import Store
 from agentsyncd.store.records import Problem
 from agentsyncd.sync.scan import Scanner
 
-HINT_SECONDS = 0.5
+HINT_SECONDS = 0.3
 """A burst of writes is looked into no more often than this."""
 REST_FACTOR = 50
 """After a look, events start no other until this many times its cost has passed: 2% of a core at most."""
-UNWATCHED_SCAN_SECONDS = 10
+IDLE_FACTOR = 3000
+"""The same for the scans that nothing asks for, unless a watch has failed."""
+SHORTEST_RESCAN_SECONDS = 10
 
 
 class Lookout:
@@ -50,34 +52,36 @@ class Lookout:
     def look(self, words: set[str], now: float, *, store_changed: bool) -> bool:
         """Returns whether a session may have finished."""
         self._watcher.arm(self._folders, now)
-        if (problems := self._watcher.problems()) != self._watch_problems or "jump" in words:
+        if (problems := self._watcher.problems()) != self._watch_problems:
             self._on_problems(self._store.notes.set_problems("watch", problems))
             self._watch_problems = problems
-            self._alarms.every(
-                "rescan", min(self._config.rescan_seconds, UNWATCHED_SCAN_SECONDS if problems else 1e9)
-            )
-        looked = self._follow_hints(now)
+        looked = self._follow_hints(now, awaited=set() if store_changed else self._scanner.awaited)
         if words & {"rescan", "jump"} or (self._wants_scan and self._scan_rest.is_over()):
-            with self._scan_rest:
-                self._on_problems(self._scanner.scan(now))
-            self._wants_scan, looked = False, True
+            self._scan(now)
+            looked = True
         if is_due := looked or store_changed or now >= (self._settle_at or float("inf")):
             self._settle_at = self._scanner.settle(now)
         self._alarms.at("settle", self._settle_at)
         return is_due
 
-    def _follow_hints(self, now: float) -> bool:
-        if not self._hints_rest.is_over():
-            if self._watcher.has_hints():
-                self._alarms.at("event", round(now + self._hints_rest.remaining(), 1) + 0.1)
-            return False
+    def _scan(self, now: float) -> None:
+        """The next comes as soon as it can without being noticed, so a small history is scanned often."""
+        with self._scan_rest:
+            self._on_problems(self._scanner.scan(now))
+        self._wants_scan = False
+        wait = self._scan_rest.cost * (REST_FACTOR if self._watch_problems else IDLE_FACTOR)
+        self._alarms.every("rescan", min(max(wait, SHORTEST_RESCAN_SECONDS), self._config.rescan_seconds))
+
+    def _follow_hints(self, now: float, awaited: set[str]) -> bool:
+        if not (self._watcher.has_hints() and self._hints_rest.is_over()):
+            return False  # They wait for the next tick.
         hints = self._watcher.take()
         self._wants_scan |= hints.rescan
-        if hints.paths:
-            with self._hints_rest:
-                for agent, paths in hints.paths.items():
-                    self._wants_scan |= not self._scanner.notice(installed().adapters[agent], paths, now)
-        return bool(hints.paths)
+        news = {agent: paths - awaited for agent, paths in hints.paths.items() if paths - awaited}
+        with self._hints_rest:
+            for agent, paths in news.items():
+                self._wants_scan |= not self._scanner.notice(installed().adapters[agent], paths, now)
+        return bool(news)
 
 
 class _Rest:
@@ -87,19 +91,17 @@ class _Rest:
         self._shortest = shortest
         self._until = 0.0
         self._cpu = 0.0
+        self.cost = 0.0
 
     def __enter__(self) -> None:
         self._cpu = time.thread_time()
 
     def __exit__(self, *_: object) -> None:
-        cost = time.thread_time() - self._cpu
-        self._until = time.monotonic() + min(max(self._shortest, cost * REST_FACTOR), 10)
-
-    def remaining(self) -> float:
-        return self._until - time.monotonic()
+        self.cost = time.thread_time() - self._cpu
+        self._until = time.monotonic() + min(max(self._shortest, self.cost * REST_FACTOR), 10)
 
     def is_over(self) -> bool:
-        return self.remaining() <= 0
+        return time.monotonic() >= self._until
 
     def end(self) -> None:
         self._until = 0.0

@@ -30,7 +30,8 @@ from agentsyncd.sync.schedule import next_retry
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
 
-TICK_SECONDS = 1.0
+TICK_SECONDS = (0.5, 2.5)
+"""While things are happening, and while idle."""
 STALL_SECONDS = 5
 _WARNINGS = {"failed", "retrying", "unreachable", "attention", "crashed", "dropped", "problem"}
 
@@ -43,7 +44,7 @@ class Daemon:
         self._log = log
         self._manager = manager
         self._follower = ConfigFollower(home, configuration)
-        self._alarms = Alarms(min(TICK_SECONDS, manager.ping_seconds or TICK_SECONDS))
+        self._alarms = Alarms(*(min(tick, manager.ping_seconds or tick) for tick in TICK_SECONDS))
         self._desktop = Desktop()
         self._crew = Crew(self._report, lambda: self._alarms.ring("worker"))
         self._lookout = Lookout(self._alarms, self._report_problems)

@@ -46,7 +46,7 @@ def seal(
     for _ in range(_MOST_PASSES):
         attempt = _Pass(study, gate, ledger, profile, key)
         try:
-            with atomic_write(path) as file:
+            with atomic_write(path, durable=False) as file:
                 sha256, size = _compress(map(_without_nul, attempt.chunks(stamp)), file, max_bytes)
         except _StartOver:
             continue

@@ -93,7 +93,8 @@ class Build:
         study = self._drafter.study(reading, [ctx.profile_for(*each) for each in wanted.items()])
         for target, delivery in wanted.items():
             try:
-                self.drafts[target.id] = self._drafter.draft(reading, study, target, delivery)
+                draft = self.drafts[target.id] = self._drafter.draft(reading, study, target, delivery)
+                self._room.take(target.id, draft.row.file_size)
             except GateRefused as error:
                 self.refusals[target.id] = (State.HELD, Cause.GATE, str(error))
             except LimitExceeded as error:

@@ -31,7 +31,7 @@ def recipe_of(profile: Profile) -> str:
 
 @dataclass(frozen=True)
 class Draft:
-    """A payload in the spool that the store does not know of yet."""
+    """A payload in the spool that the store does not know of yet. Sync its file before entering it."""
 
     sealed: Sealed
     row: PayloadRow

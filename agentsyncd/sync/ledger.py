@@ -34,7 +34,8 @@ class Ledger:
         self, session: SessionRow, delivery: DeliveryRow, row: PayloadRow, replaced: list[PayloadRow]
     ) -> None:
         store, is_folder = self._store, self._target.config.kind == "folder"
-        with store.write():
+        # If a power cut takes this back, a folder is only found to have the file already.
+        with store.write(durable=not is_folder):
             store.payloads.update(row, sent_at=self._ctx.clock(), owed=False)
             for old in replaced:
                 store.payloads.set_event_hashes(store.payloads.update(old, removed=True), None)

@@ -1,16 +1,19 @@
-"""Preparing a finished session: build what each destination may get, then record every decision at once."""
+"""Preparing finished sessions: build what each destination may get, then record every decision at once."""
 
 from __future__ import annotations
 
 import errno
 import sqlite3
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 
 from msgspec.structs import replace
 
 from agentsyncd import __version__
 from agentsyncd.adapters.registry import installed
 from agentsyncd.errors import describe
+from agentsyncd.files import sync_files
 from agentsyncd.policy.facts import Cause
 from agentsyncd.store.records import DeliveryRow, Problem, SessionRow
 from agentsyncd.sync import judge, strikes
@@ -35,21 +38,22 @@ class Preparer:
         self.room = Room(ctx.store, ctx.config)
         self._restarts = Counter[int]()
 
-    def prepare(self, session: SessionRow) -> None:
-        """The caller holds the session's claim."""
-        self._restarts[session.id] += 1
-        if self._restarts[session.id] > MOST_RESTARTS:
-            self._postpone(session)
-            return
-        build = Build(self._ctx, self._with_fault_checked(session), self.drafter, self.room)
-        is_recorded = False
-        with self._store.payloads.building():
-            try:
-                is_recorded = self._run(build) and self._is_as_read(session) and self._record(build)
-            finally:
-                build.throw_away()
-                if not is_recorded:
-                    build.attempt.take_back()
+    def prepare(self, sessions: Iterable[SessionRow]) -> None:
+        """Build each, then record them all: waiting for the disk after each one costs much CPU as well as
+        time. The caller holds their claims until this returns."""
+        builds = []
+        with self._store.payloads.building(), ExitStack() as leftovers:
+            for session in sessions:
+                self._restarts[session.id] += 1
+                if self._restarts[session.id] > MOST_RESTARTS:
+                    self._postpone(session)
+                    continue
+                build = Build(self._ctx, self._with_fault_checked(session), self.drafter, self.room)
+                leftovers.callback(build.throw_away)
+                if self._run(build) and self._is_as_read(session):
+                    builds.append(build)
+                build.attempt.take_back()
+            self._record(builds)
 
     def _with_fault_checked(self, session: SessionRow) -> SessionRow:
         """Parked no longer if the log, the product or the limits have changed; parked now if struck out."""
@@ -96,29 +100,36 @@ class Preparer:
         Scanner(self._store, self._ctx.config).refresh(session, self._ctx.clock())
         return False
 
-    def _record(self, build: Build) -> bool:
-        """False if the log or the config has changed meanwhile. The drafts that it keeps leave `build`."""
-        store, read = self._store, build.reading.session
-        with store.write(durable=bool(build.drafts)):
-            if store.sessions.get(read.id).signature != read.signature or not self._ctx.is_current():
-                return False
-            session = build.reading.record()
-            outcomes = [
-                (target, stored, self._conclude(build, session, target, stored))
-                for target, stored in out_of_date(self._ctx, session)
-            ]
-            is_done = all(delivery for _, _, delivery in outcomes)
-            store.sessions.update(session, pending=not is_done, attempts=0, reader=None, retry_at=0)
-            store.notes.set_problems("prepare", {})
+    def _record(self, builds: list[Build]) -> None:
+        """Nothing is recorded of a log, or under a config, that has changed meanwhile."""
+        files = [draft.sealed.payload.path for build in builds for draft in build.drafts.values()]
+        sync_files(files)
+        with self._store.write(durable=bool(files)):
+            if not (builds and self._ctx.is_current()):
+                return
+            outcomes = [outcome for build in builds for outcome in self._record_one(build)]
+            self._store.notes.set_problems("prepare", {})
+        for build, target, stored, delivery in outcomes:
+            payload, draft = self._store.payloads.current(delivery), build.drafts.get(target.id)
+            if payload and draft and payload.file == draft.row.file:
+                del build.drafts[target.id]  # It is the store's now, and is not thrown away.
+            if (delivery.state, delivery.revision) != (stored.state, stored.revision):
+                self._ctx.tell(build.reading.session, target, delivery)
+
+    def _record_one(self, build: Build) -> Iterator[tuple[Build, Target, DeliveryRow, DeliveryRow]]:
+        """Gives each delivery as it was and as it is."""
+        read = build.reading.session
+        if self._store.sessions.get(read.id).signature != read.signature:
+            return
+        session, is_done = build.reading.record(), True
+        for target, stored in out_of_date(self._ctx, session):
+            if delivery := self._conclude(build, session, target, stored):
+                yield build, target, stored, delivery
+            else:
+                is_done = False
+        self._store.sessions.update(session, pending=not is_done, attempts=0, retry_at=0)
         if is_done:
             del self._restarts[session.id]
-        for target, stored, delivery in outcomes:
-            payload, draft = delivery and store.payloads.current(delivery), build.drafts.get(target.id)
-            if payload and draft and payload.file == draft.row.file:
-                self.room.take(target.id, build.drafts.pop(target.id).row.file_size)
-            if delivery and (delivery.state, delivery.revision) != (stored.state, stored.revision):
-                self._ctx.tell(session, target, delivery)
-        return True
 
     def _conclude(
         self, build: Build, session: SessionRow, target: Target, stored: DeliveryRow

@@ -20,7 +20,7 @@ class Room:
     def is_left(self, destination: int, name: str) -> bool:
         if name == ARCHIVE:
             return True
-        if self._used.get(destination, self._limit) >= self._limit:
+        if destination not in self._used:
             self._used[destination] = self._store.payloads.unsent_bytes(destination)
         return self._used[destination] < self._limit
 
@@ -29,8 +29,10 @@ class Room:
             self._used[destination] += size
 
     def release_waiters(self, destination: int, name: str) -> None:
-        """Queue some of the deliveries that found it full, if it no longer is."""
+        """Queue some of the deliveries that found it full, if it no longer is. Call it between batches."""
         waiters = self._store.deliveries.with_cause(Cause.SPOOL, destination, RELEASED_AT_ONCE)
+        if self._used.get(destination, 0) >= self._limit:
+            del self._used[destination]
         if waiters and self.is_left(destination, name):
             for delivery in waiters:
                 self._store.deliveries.reopen(delivery.session, destination)

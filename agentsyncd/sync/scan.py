@@ -49,6 +49,8 @@ class Scanner:
         self._store = store
         self._config = config
         self._ask_again_at: dict[int, float] = {}
+        self.awaited: set[str] = set()
+        """The files of unfinished sessions. `settle` looks at them again, so a write to one is no news."""
 
     def scan(self, now: float) -> list[Problem]:
         """Look at everything. Returns the problems that are new."""
@@ -150,7 +152,9 @@ class Scanner:
 
     def settle(self, now: float) -> float | None:
         """Mark the sessions that have finished. Returns when to call again, if any is left."""
-        dues = {session.id: self._settle(session, now) for session in self._store.sessions.unfinished()}
+        sessions = self._store.sessions.unfinished()
+        dues = {session.id: self._settle(session, now) for session in sessions}
+        self.awaited = {file.path for session in sessions if dues[session.id] for file in session.files}
         self._ask_again_at = {key: at for key, at in self._ask_again_at.items() if dues.get(key)}
         return min(filter(None, dues.values()), default=None)
 

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from agentsyncd.adapters import LogFile
 from agentsyncd.config.home import Home
 from agentsyncd.errors import AgentSyncError, ConfigError, describe
+from agentsyncd.files import sync_files
 from agentsyncd.policy.decide import decide
 from agentsyncd.policy.facts import Cause, History
 from agentsyncd.store.records import DeliveryRow, SessionRow, State
@@ -60,6 +61,7 @@ class Submission:
 
     def _approve(self) -> DeliveryRow:
         ctx, store, session = self.ctx, self.ctx.store, self.session
+        sync_files([self.draft.sealed.payload.path])
         with store.write():
             stored = store.deliveries.find(session.id, self.target.id)
             ours = self.draft.row

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import fcntl
 import gc
+import itertools
 import json
 import os
 import pickle
@@ -17,7 +18,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -27,6 +28,7 @@ from agentsyncd.config.model import MEGABYTE
 from agentsyncd.errors import describe
 from agentsyncd.files import open_lock
 from agentsyncd.store import Store
+from agentsyncd.store.records import SessionRow
 from agentsyncd.sync.context import Context, Report, Target, put_in_force
 from agentsyncd.sync.deliver import Courier
 from agentsyncd.sync.kin import reconsider
@@ -34,8 +36,11 @@ from agentsyncd.sync.orders import Orders
 from agentsyncd.sync.prepare import Preparer
 from agentsyncd.sync.schedule import next_due, next_retry
 
-BATCH = 64
-BATCH_SECONDS = 1.0
+BATCH = 128
+BATCH_SECONDS = 0.3
+ALONE_BYTES = 5 * MEGABYTE
+ROUND_SECONDS = 0.6
+"""How long preparing goes on before sending has its turn, and the longest that it then waits for that."""
 POLL_SECONDS = 0.05
 LARGE_CLAIM = 0
 """No session has this id; whoever reads a large log claims it too."""
@@ -61,36 +66,52 @@ class Worker:
         ):
             while self._ctx.is_current():
                 was_sending = self._is_sending()
-                worked = self._prepare_batch(claims.fileno())
+                worked = self._prepare_some(claims.fileno())
                 self._release_waiting()
-                self._dispatch(pool)
-                if not (worked or was_sending or self._is_sending() or self._expects_work()):
+                dispatched = self._dispatch(pool)
+                if not (worked or dispatched or was_sending or self._expects_work()):
                     break
-                if not worked:
+                if not (worked or dispatched):
                     time.sleep(POLL_SECONDS)
         self._store.payloads.evict(self._ctx.config.limits.keep_sent_mb * MEGABYTE)
         self._store.payloads.sweep()
 
-    def _prepare_batch(self, claims: int) -> bool:
-        deadline, worked = time.monotonic() + BATCH_SECONDS, False
-        for row_id in self._store.sessions.ready(self._ctx.clock(), BATCH):
-            worked |= self._prepare(claims, row_id)
-            if time.monotonic() > deadline:
-                break
+    def _prepare_some(self, claims: int) -> bool:
+        deadline, worked = time.monotonic() + ROUND_SECONDS, False
+        while time.monotonic() < deadline and self._ctx.is_current():
+            with ExitStack() as held:
+                batch = self._claim_batch(claims, held)
+                if not (first := next(batch, None)):
+                    break
+                self.preparer.prepare(itertools.chain([first], batch))
+            worked = True
+            gc.collect(1)
         return worked
 
-    def _prepare(self, claims: int, row_id: int) -> bool:
-        with ExitStack() as held:
-            if not held.enter_context(_claim(claims, row_id)):
-                return False
-            session = self._store.sessions.get(row_id)
-            if not (session.pending and session.finished):
-                return False
-            if session.is_large and not held.enter_context(_claim(claims, LARGE_CLAIM)):
-                return False
-            self.preparer.prepare(session)
-            gc.collect(1)
-            return True
+    def _claim_batch(self, claims: int, held: ExitStack) -> Iterator[SessionRow]:
+        """Claims each session as it is asked for. One that is slow or suspect makes a batch of its own, so
+        that no finished work waits on it, or dies with it."""
+        deadline, count = time.monotonic() + BATCH_SECONDS, 0
+        for row_id in self._store.sessions.ready(self._ctx.clock(), BATCH):
+            with ExitStack() as trying:
+                if not (session := self._claim_session(claims, row_id, trying)):
+                    continue
+                is_alone = session.attempts > 0 or session.size > ALONE_BYTES
+                if is_alone and count:
+                    return
+                held.enter_context(trying.pop_all())
+            yield session
+            count += 1
+            if is_alone or time.monotonic() > deadline:
+                return
+
+    def _claim_session(self, claims: int, row_id: int, held: ExitStack) -> SessionRow | None:
+        if not held.enter_context(_claim(claims, row_id)):
+            return None
+        session = self._store.sessions.get(row_id)
+        if session.is_large and not held.enter_context(_claim(claims, LARGE_CLAIM)):
+            return None
+        return session if session.pending and session.finished else None
 
     def _release_waiting(self) -> None:
         """Those that waited for a relative's decision, or for room in the spool."""
@@ -100,12 +121,17 @@ class Worker:
                 ctx.tell(store.sessions.get(delivery.session), target, delivery)
             self.preparer.room.release_waiters(target.id, target.config.name)
 
-    def _dispatch(self, pool: ThreadPoolExecutor) -> None:
-        for target in self._ctx.targets:
-            if target.id not in self._couriers and next_due(
-                self._store, target.id, self._ctx.clock(), self._since
-            ):
-                self._couriers[target.id] = pool.submit(self._drain, target)
+    def _dispatch(self, pool: ThreadPoolExecutor) -> bool:
+        """A quick destination is waited for: threads that run together spend seconds passing the GIL."""
+        started = {
+            target.id: pool.submit(self._drain, target)
+            for target in self._ctx.targets
+            if target.id not in self._couriers
+            and next_due(self._store, target.id, self._ctx.clock(), self._since)
+        }
+        self._couriers |= started
+        wait(started.values(), timeout=ROUND_SECONDS)
+        return bool(started)
 
     def _drain(self, target: Target) -> None:
         ctx = self._ctx.with_own_store()
@@ -167,7 +193,7 @@ def main() -> NoReturn:
     os.dup2(2, 1)  # What a plugin prints goes nowhere.
     try:
         os.nice(orders.niceness)
-        gc.set_threshold(100_000)  # Parsing makes many objects and few cycles; those go after each session.
+        gc.set_threshold(100_000)  # Parsing makes many objects and few cycles; those go after each batch.
         with Store(orders.home) as store:
             if text.stamp(orders.home.config) == orders.configuration.stamp:
                 ctx = replace(put_in_force(store, orders.configuration, time.time()), report=report)

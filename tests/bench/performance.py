@@ -26,6 +26,8 @@ PROFILE = """
 extends = "research"
 content = { file_contents = true, tool_output = "full" }
 """
+IDLE_SECONDS = 900
+"""Long enough to include a scan of every log."""
 MANY = ("--megabytes", 300, "--sessions", 10_000)
 
 
@@ -97,8 +99,8 @@ class Bench:
         pid = machine.start_daemon().pid
         time.sleep(10)
         wait_until(lambda: len(family(pid)) == 1)
-        share = cpu_share(pid, 300, lambda: time.sleep(1))  # As long as the time between rescans.
-        print(f"idle for 300 s: {share:.3f}% CPU, {sum(rss_mb(pid)):.0f} MB")
+        share = cpu_share(pid, IDLE_SECONDS, lambda: time.sleep(1))
+        print(f"idle for {IDLE_SECONDS} s: {share:.3f}% CPU, {sum(rss_mb(pid)):.0f} MB")
         for log in (machine.claude(finished=False), machine.codex(finished=False)):
             share = cpu_share(pid, 30, lambda: (log.turn(), time.sleep(0.2)))  # noqa: B023
             workers = len(family(pid)) - 1

@@ -153,7 +153,7 @@ def test_a_time_in_the_future_or_a_clock_set_back_makes_nothing_wait_for_ever(ma
 
 
 def test_a_jump_of_the_clock_is_noticed_once(monkeypatch):
-    alarms, real = Alarms(0.01), time.time
+    alarms, real = Alarms(0.01, 0.01), time.time
     monkeypatch.setattr(time, "time", lambda: real() + 8 * 3600)
     assert ["jump" in alarms.wait() for _ in range(3)] == [True, False, False]
     alarms.stop()
