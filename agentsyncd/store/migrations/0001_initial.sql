@@ -50,6 +50,8 @@ CREATE TABLE sessions (
 CREATE INDEX sessions_unfinished ON sessions (id) WHERE NOT finished;
 CREATE INDEX sessions_pending ON sessions (attempts, written_at DESC) WHERE pending AND finished;
 CREATE INDEX sessions_unpeeked ON sessions (id) WHERE NOT peeked;
+CREATE INDEX sessions_opted_out ON sessions (id) WHERE opt_out IS NOT NULL;
+CREATE INDEX sessions_present ON sessions (agent, gone_at, session_id, signature);
 CREATE INDEX sessions_being_read ON sessions (reader) WHERE reader IS NOT NULL;
 
 CREATE TABLE directories (
