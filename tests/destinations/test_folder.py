@@ -10,8 +10,15 @@ from tests.destinations.support import destination_at
 from tests.server.documents import copy_of
 
 
-def test_copies_are_private(tmp_path, payload):
+def on_another_drive(*_):
+    raise OSError(errno.EXDEV, os.strerror(errno.EXDEV))
+
+
+@pytest.mark.parametrize("link", [os.link, on_another_drive])
+def test_copies_are_whole_and_private(tmp_path, payload, monkeypatch, link):
+    monkeypatch.setattr(os, "link", link)
     destination_at(tmp_path / "out").send(payload)
+    assert (tmp_path / "out/codex/s1.r1.json.gz").read_bytes() == payload.path.read_bytes()
     paths = [tmp_path / "out", tmp_path / "out/codex", tmp_path / "out/codex/s1.r1.json.gz"]
     assert [path.stat().st_mode & 0o777 for path in paths] == [0o700, 0o700, 0o600]
 
@@ -34,6 +41,7 @@ def test_a_failed_write_leaves_nothing(tmp_path, payload, monkeypatch, number, e
         target.write(b"half")
         raise OSError(number, os.strerror(number))
 
+    monkeypatch.setattr(os, "link", on_another_drive)
     monkeypatch.setattr(shutil, "copyfileobj", fail)
     with pytest.raises(expected):
         destination_at(tmp_path / "out").send(payload)

@@ -61,6 +61,7 @@ def encoded(doc):
 def payload_of(doc, folder):
     body = encoded(doc)
     path = folder / f"{uuid.uuid4()}.json.gz"
+    path.touch(0o600)
     path.write_bytes(gzip.compress(body, 1))
     return Payload(
         path=path,

@@ -1,6 +1,7 @@
 """The real commands on a real pseudo-terminal, 80 columns wide."""
 
 import io
+import signal
 from contextlib import contextmanager
 
 import pexpect
@@ -41,6 +42,8 @@ def on_terminal(machine, *arguments, status=0, **environment):
         encoding="utf-8",
         timeout=90,
         dimensions=(24, 80),
+        # A shell has its background jobs ignore Ctrl-C, and the tests may be one.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     terminal = Terminal(child)
     try:
