@@ -23,7 +23,11 @@ def make_private_folder(folder: Path) -> None:
 
 
 def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+    _sync(folder)
+
+
+def _sync(path: str | Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
@@ -33,18 +37,37 @@ def sync_folder(folder: Path) -> None:
 def sync_files(paths: Collection[Path]) -> None:
     """Make the files and their names durable. Done for many at once, it costs much less for each."""
     for path in paths:
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-    for folder in {path.parent for path in paths}:
-        sync_folder(folder)
+        _sync(path)
+    for folder in {os.path.dirname(path) for path in paths}:
+        _sync(folder)
 
 
 @contextmanager
-def atomic_write(path: Path, *, overwrite: bool = True, durable: bool = True) -> Iterator[BinaryIO]:
+def private_file(path: Path) -> Iterator[BinaryIO]:
+    """A file of mode 0600 that is removed unless the block ends well. A crash may leave a part of it, so
+    let nothing refer to it until it has been through `sync_files`."""
+    try:
+        with open(path, "wb", opener=_create_private) as file:
+            yield file
+    except BaseException:
+        with suppress(OSError):
+            path.unlink()
+        raise
+
+
+def _create_private(path: str, flags: int) -> int:
+    try:
+        return os.open(path, flags, 0o600)
+    except FileNotFoundError:
+        make_private_folder(Path(path).parent)
+        return os.open(path, flags, 0o600)
+
+
+@contextmanager
+def atomic_write(path: Path, *, overwrite: bool = True) -> Iterator[BinaryIO]:
     """A file of mode 0600 that appears at `path`, whole and durable, only if the block ends well.
 
-    Without `overwrite`, raises FileExistsError if the name is taken. Without `durable`, a power cut may
-    damage it until the caller has passed it to `sync_files`.
+    Without `overwrite`, raises FileExistsError if the name is taken.
     """
     make_private_folder(path.parent)
     descriptor, temporary = tempfile.mkstemp(prefix=TEMPORARY_PREFIX, dir=path.parent)
@@ -55,8 +78,7 @@ def atomic_write(path: Path, *, overwrite: bool = True, durable: bool = True) ->
                 fcntl.flock(file, fcntl.LOCK_EX)
             yield file
             file.flush()
-            if durable:
-                os.fsync(file.fileno())
+            os.fsync(file.fileno())
             if overwrite:
                 os.replace(temporary, path)
             else:
@@ -64,8 +86,7 @@ def atomic_write(path: Path, *, overwrite: bool = True, durable: bool = True) ->
     finally:
         with suppress(FileNotFoundError):
             os.unlink(temporary)
-    if durable:
-        sync_folder(path.parent)
+    sync_folder(path.parent)
 
 
 def _link_new(temporary: str, path: Path) -> None:
@@ -94,11 +115,7 @@ def is_locked(path: str | Path) -> bool:
 
 
 def open_lock(path: str | Path) -> int:
-    try:
-        return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-    except FileNotFoundError:
-        make_private_folder(Path(path).parent)
-        return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    return _create_private(os.fspath(path), os.O_RDWR | os.O_CREAT)
 
 
 @contextmanager

@@ -22,7 +22,7 @@ from agentsyncd.sync import strikes
 from agentsyncd.sync.configuration import Configuration
 from agentsyncd.sync.context import Context, Report
 from agentsyncd.sync.orders import Orders
-from agentsyncd.sync.schedule import back_off, is_uploading, next_due
+from agentsyncd.sync.schedule import back_off, is_due, is_uploading
 
 MOST_WORKERS = 4
 SESSIONS_PER_WORKER = 300
@@ -94,7 +94,7 @@ class Crew:
             else:
                 self._watch(ctx, process)
         backlog = ctx.store.sessions.backlog(now, _most(ctx) * SESSIONS_PER_WORKER)
-        due = [target.id for target in ctx.targets if next_due(ctx.store, target.id, now, self._since)]
+        due = [target.id for target in ctx.targets if is_due(ctx.store, target.id, now, self._since)]
         if (backlog.sessions or due) and time.monotonic() >= self._rest_until:
             for _ in range(self._wanted(ctx, backlog, due) - len(self._processes)):
                 self.start(ctx, now)

@@ -18,8 +18,6 @@ _SECONDS = 60
 _SECONDS_PER_BYTE = 2e-6
 _WINDOW = 2 << 20
 _OVERLAP = 1 << 16
-# With these bytes in it, Kingfisher may take the text for UTF-16, and report offsets into another text.
-_PLAIN = bytes.maketrans(b"\x00\xff", b"  ")
 
 
 class Gate:
@@ -44,10 +42,10 @@ class Gate:
         return found
 
     def _scan(self, scanner: Scanner, window: bytes, base: int) -> list[Finding]:
+        # With these bytes in it, Kingfisher may take the text for UTF-16, and give offsets into another text.
+        plain = window.replace(b"\x00", b" ").replace(b"\xff", b" ")
         try:
-            reports = scanner.scan(
-                window.translate(_PLAIN), timeout=_SECONDS + len(window) * _SECONDS_PER_BYTE
-            )
+            reports = scanner.scan(plain, timeout=_SECONDS + len(window) * _SECONDS_PER_BYTE)
         except Exception as error:
             raise _failed(error) from None
         found = []

@@ -44,7 +44,7 @@ class Redactor:
     def seal(
         self, study: Study, profile: Profile, stamp: Stamp, key: bytes, path: Path, *, max_bytes: int
     ) -> Sealed:
-        """Write the payload, for the caller to make durable. On any error, `path` is left as it was."""
+        """Write the payload, for the caller to make durable. On any error, no file is left at `path`."""
         if not kinds_for([profile]) <= study.kinds:
             raise ValueError("the session was not studied for this profile")
         return seal(study, self._gate, profile, stamp, key, path, max_bytes)

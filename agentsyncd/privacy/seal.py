@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from agentsyncd.config.model import MEGABYTE
 from agentsyncd.config.profiles import Profile
 from agentsyncd.errors import GateRefused, LimitExceeded
-from agentsyncd.files import atomic_write
+from agentsyncd.files import private_file
 from agentsyncd.privacy import content
 from agentsyncd.privacy.detect.rules import Finding
 from agentsyncd.privacy.gate import Gate
@@ -46,7 +46,7 @@ def seal(
     for _ in range(_MOST_PASSES):
         attempt = _Pass(study, gate, ledger, profile, key)
         try:
-            with atomic_write(path, durable=False) as file:
+            with private_file(path) as file:
                 sha256, size = _compress(map(_without_nul, attempt.chunks(stamp)), file, max_bytes)
         except _StartOver:
             continue

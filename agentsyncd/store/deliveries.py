@@ -29,13 +29,13 @@ class Deliveries(Table[DeliveryRow]):
     def approved(self, destination: int) -> list[DeliveryRow]:
         return self._where("WHERE state = 'approved' AND destination = ?", destination)
 
-    def next_due(
-        self, destination: int, now: float, *, failed_before: float | None = None
-    ) -> DeliveryRow | None:
+    def due(
+        self, destination: int, now: float, most: int, *, failed_before: float | None
+    ) -> list[DeliveryRow]:
         """Those not yet tried come first, newest first; then the one that failed longest ago."""
         untried = "AND (?3 IS NULL OR t.failed_at NOT BETWEEN ?3 AND ?2)"
-        clauses = f"{_SENDABLE} {_DUE} {untried} ORDER BY t.failed_at, t.written_at DESC"
-        return self._first(clauses, destination, now, failed_before)
+        clauses = f"{_SENDABLE} {_DUE} {untried} ORDER BY t.failed_at, t.written_at DESC LIMIT ?4"
+        return self._where(clauses, destination, now, failed_before, most)
 
     def next_retry(self, destination: int) -> float | None:
         sql = f"SELECT min(t.retry_at) FROM deliveries t {_SENDABLE}"

@@ -19,7 +19,9 @@ class Family:
         self._database.execute_many("INSERT OR IGNORE INTO ancestors VALUES (?, ?, ?)", rows)
 
     def add_record_ids(self, session: int, agent: str, record_ids: Iterable[str]) -> None:
-        hashes = json.dumps(sorted(_hash(agent, record_id) for record_id in record_ids))
+        if not (numbers := sorted(_hash(agent, record_id) for record_id in record_ids)):
+            return
+        hashes = json.dumps(numbers)
         with self._database.write():
             owners = self._database.rows(
                 "SELECT DISTINCT session FROM json_each(?) JOIN record_ids ON hash = value AND session != ?",

@@ -29,12 +29,13 @@ def out_of_date(ctx: Context, session: SessionRow) -> list[tuple[Target, Deliver
 
 
 class Build:
-    def __init__(self, ctx: Context, session: SessionRow, drafter: Drafter, room: Room) -> None:
-        self._ctx, self._drafter, self._room = ctx, drafter, room
+    def __init__(
+        self, ctx: Context, session: SessionRow, drafter: Drafter, room: Room, attempt: Attempt
+    ) -> None:
+        self._ctx, self._drafter, self._room, self._attempt = ctx, drafter, room, attempt
         self._deliveries = out_of_date(ctx, session)
         profiles = {target.config.profile for target, _ in self._deliveries}
         self.reading = Reading(ctx, session, profiles | {ctx.profile_for(*each) for each in self._deliveries})
-        self.attempt = Attempt(ctx.store, session)
         self.drafts: dict[int, Draft] = {}
         self.refusals: dict[int, Refusal] = {}
         """Like `drafts`, by destination: why it has none."""
@@ -47,7 +48,7 @@ class Build:
         if is_readable and not is_unchanged(session):
             return
         if is_readable and reading.is_needed():
-            self.attempt.begin()
+            self._attempt.begin(session)
             reading.read()
         reading.look_at_disk()
         if is_readable and (wanted := self._wanted()):
@@ -84,9 +85,9 @@ class Build:
         if is_disk_full(ctx.store.home.path):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(ctx.store.home.path))
         if not self._drafter.is_warm:
-            self.attempt.take_back()  # Being killed while the rules load is not this log's doing.
+            self._attempt.take_back()  # Being killed while the rules load is not this log's doing.
             self._drafter.warm()
-        self.attempt.begin()
+        self._attempt.begin(reading.session)
         if not reading.is_done:
             reading.read()
             wanted = self._wanted()  # After an upgrade, the same log may give other events.

@@ -6,6 +6,7 @@ import hashlib
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from agentsyncd import __version__
@@ -25,6 +26,11 @@ Report = Callable[[dict[str, Any]], None]
 
 def digest_of(*values: object) -> str:
     return hashlib.sha256(ascii(values).encode()).hexdigest()[:32]
+
+
+@lru_cache(maxsize=64)
+def profile_digest(profile: Profile) -> str:
+    return digest_of(profile)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
+from agentsyncd.config.model import MEGABYTE
 from agentsyncd.destinations import Copy, Destination, open_destination
 from agentsyncd.errors import (
     AgentSyncError,
@@ -11,14 +14,27 @@ from agentsyncd.errors import (
     RevisionTaken,
 )
 from agentsyncd.privacy.payload import Payload
-from agentsyncd.store.records import DeliveryRow, PayloadRow
+from agentsyncd.store.records import DeliveryRow, PayloadRow, SessionRow
 from agentsyncd.sync import opt_out
 from agentsyncd.sync.context import Context, Target
 from agentsyncd.sync.kin import follow_kin, peek_at_unread
-from agentsyncd.sync.ledger import Ledger
+from agentsyncd.sync.ledger import Ledger, Success
 from agentsyncd.sync.scan import Scanner, is_unchanged
-from agentsyncd.sync.schedule import next_due, upload_lock
+from agentsyncd.sync.schedule import all_due, upload_lock
 from agentsyncd.sync.survey import contains_all
+
+AT_ONCE = 32
+BYTES_AT_ONCE = 4 * MEGABYTE
+"""A folder takes a small payload in less time than it takes to record that, so several share a record."""
+
+
+class _Parcel(NamedTuple):
+    session: SessionRow
+    delivery: DeliveryRow
+    row: PayloadRow
+    rows: list[PayloadRow]
+    """Those of every revision."""
+    payload: Payload
 
 
 def copy_of(payload: PayloadRow, agent: str) -> Copy:
@@ -47,19 +63,27 @@ class Courier:
             self._destination = None
 
     def send_next(self) -> bool:
-        """Deal with one delivery. False if none is due."""
-        with upload_lock(self._store, self._target.id):
+        """Deal with the deliveries that are next. False if none is due."""
+        store, target = self._store, self._target
+        with upload_lock(store, target.id):
             if not self._ctx.is_current():
                 return False
-            delivery = next_due(self._store, self._target.id, self._ctx.clock(), self._since)
-            if delivery and self._still_allowed(delivery):
-                self.send(delivery)
-            return delivery is not None
+            most = AT_ONCE if target.config.kind == "folder" else 1
+            due = all_due(store, target.id, self._ctx.clock(), self._since, most)
+            parcels: list[_Parcel] = []
+            size = 0
+            for delivery in due:
+                session = store.sessions.get(delivery.session)
+                if (size := size + session.size) > BYTES_AT_ONCE and parcels:
+                    break
+                if self._still_allowed(session, delivery) and (parcel := self._pack(session, delivery)):
+                    parcels.append(parcel)
+            self._send_all(parcels)
+            return bool(due)
 
-    def _still_allowed(self, delivery: DeliveryRow) -> bool:
+    def _still_allowed(self, session: SessionRow, delivery: DeliveryRow) -> bool:
         """If not, the delivery is no longer due."""
         ctx, store = self._ctx, self._store
-        session = store.sessions.get(delivery.session)
         if not session.gone and not is_unchanged(session):
             Scanner(store, ctx.config).refresh(session, ctx.clock())
             return False
@@ -78,8 +102,12 @@ class Courier:
 
     def send(self, delivery: DeliveryRow) -> AgentSyncError | None:
         """One attempt, with the upload lock held. The outcome is recorded; a failure is returned too."""
+        parcel = self._pack(self._store.sessions.get(delivery.session), delivery)
+        return self._send_all([parcel]) if parcel else None
+
+    def _pack(self, session: SessionRow, delivery: DeliveryRow) -> _Parcel | None:
+        """None if its payload has to be built again."""
         store = self._store
-        session = store.sessions.get(delivery.session)
         rows = store.payloads.of(delivery.session, delivery.destination)
         if not (row := next((each for each in rows if each.owed or each.id == delivery.payload), None)):
             store.deliveries.reopen(delivery.session, delivery.destination)
@@ -90,19 +118,40 @@ class Courier:
                 store.payloads.drop_file(row)
                 store.deliveries.reopen(delivery.session, delivery.destination)
             return None
+        return _Parcel(session, delivery, row, rows, payload)
+
+    def _send_all(self, parcels: list[_Parcel]) -> DeliveryError | None:
+        """Stops at the first failure. Those behind it stay due."""
+        for count, parcel in enumerate(parcels):
+            try:
+                self._make_way(self._open(), parcel.row, parcel.payload)
+            except DeliveryError as error:
+                self._hand_over(parcels[:count])
+                self._ledger.record_failure(parcel.session, parcel.delivery, parcel.row, error)
+                return error
+        return self._hand_over(parcels)
+
+    def _hand_over(self, parcels: list[_Parcel]) -> DeliveryError | None:
+        store, destination = self._store, self._destination
+        if not (parcels and destination):
+            return None
+        with store.write():
+            parcels = [each for each in parcels if store.deliveries.get(each.delivery.id) == each.delivery]
+            for parcel in parcels:
+                store.payloads.update(parcel.row, attempted=True)
+        sent: list[Success] = []
         try:
-            destination = self._open()
-            self._make_way(destination, row, payload)
-            with store.write():
-                if store.deliveries.get(delivery.id) != delivery:
-                    return None
-                store.payloads.update(row, attempted=True)
-            destination.send(payload)
-            replaced = self._remove_replaced(destination, row, rows, session.agent)
+            for session, delivery, row, rows, payload in parcels:
+                destination.send(payload)
+                replaced = self._remove_replaced(destination, row, rows, session.agent)
+                sent.append(Success(session, delivery, row, replaced))
         except DeliveryError as error:
+            self._ledger.record_successes(sent)
+            for untried in parcels[len(sent) + 1 :]:
+                store.payloads.update(untried.row, attempted=untried.row.attempted)
             self._ledger.record_failure(session, delivery, row, error)
             return error
-        self._ledger.record_success(session, delivery, row, replaced)
+        self._ledger.record_successes(sent)
         return None
 
     def _open(self) -> Destination:

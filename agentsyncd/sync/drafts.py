@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -16,7 +17,7 @@ from agentsyncd.privacy.payload import Sealed, Stamp
 from agentsyncd.privacy.version import rules_version
 from agentsyncd.store import Store
 from agentsyncd.store.records import DeliveryRow, PayloadRow, State
-from agentsyncd.sync.context import Context, Target, digest_of
+from agentsyncd.sync.context import Context, Target, digest_of, profile_digest
 from agentsyncd.sync.reading import Reading
 from agentsyncd.sync.stamps import new_stamp, pseudonym_key
 from agentsyncd.sync.survey import contains_all
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from agentsyncd.privacy.redactor import Redactor, Study
 
 
+@lru_cache(maxsize=64)
 def recipe_of(profile: Profile) -> str:
     return digest_of(profile, rules_version())
 
@@ -123,7 +125,7 @@ def _row(sealed: Sealed, stamp: Stamp, delivery: DeliveryRow, profile: Profile) 
         stamp=stamp,
         public_id=sealed.payload.session_id,
         profile=profile.name,
-        profile_digest=digest_of(profile),
+        profile_digest=profile_digest(profile),
         recipe=recipe_of(profile),
         sha256=sealed.payload.sha256,
         size=sealed.payload.size,

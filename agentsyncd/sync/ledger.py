@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from agentsyncd.errors import (
@@ -23,6 +25,14 @@ ATTENTION_FAILURES = 7
 """A destination that needs attention is probed as if it had failed this often: after a minute, at first."""
 
 
+class Success(NamedTuple):
+    session: SessionRow
+    delivery: DeliveryRow
+    row: PayloadRow
+    replaced: list[PayloadRow]
+    """The earlier revisions that were removed for it."""
+
+
 class Ledger:
     def __init__(self, ctx: Context, target: Target, *, single_pass: bool) -> None:
         self._ctx = ctx
@@ -30,29 +40,32 @@ class Ledger:
         self._target = target
         self._single_pass = single_pass
 
-    def record_success(
-        self, session: SessionRow, delivery: DeliveryRow, row: PayloadRow, replaced: list[PayloadRow]
-    ) -> None:
-        store, is_folder = self._store, self._target.config.kind == "folder"
-        # If a power cut takes this back, a folder is only found to have the file already.
-        with store.write(durable=not is_folder):
-            store.payloads.update(row, sent_at=self._ctx.clock(), owed=False)
-            for old in replaced:
-                store.payloads.set_event_hashes(store.payloads.update(old, removed=True), None)
-            if is_folder:
-                store.payloads.drop_file(store.payloads.get(row.id))  # It is read back from there.
-            else:
-                store.payloads.set_event_hashes(row, None)
-            current = replace(store.deliveries.get(delivery.id), sent_revision=row.revision, attempts=0)
-            if current.payload == row.id and current.state is not State.WITHDRAWN:
-                current = moved(current, State.SENT, Cause.POLICY, "delivered")
-            if current.approved_sha256 == row.sha256:
-                current = replace(current, caution=None)
-            store.deliveries.save(current)
+    def record_successes(self, successes: list[Success]) -> None:
+        if not successes:
+            return
+        # If a power cut takes this back, a folder is only found to have the files already.
+        with self._store.write(durable=self._target.config.kind != "folder"):
+            recorded = [(success.session, self._record_success(success)) for success in successes]
             self._clear_problem()
-        self._ctx.tell(
-            session, self._target, replace(current, revision=row.revision, reason="delivered"), "sent"
-        )
+        for session, delivery in recorded:
+            self._ctx.tell(session, self._target, delivery, "sent")
+
+    def _record_success(self, success: Success) -> DeliveryRow:
+        """Returns the delivery as it is to be reported."""
+        store = self._store
+        row = store.payloads.update(store.payloads.get(success.row.id), sent_at=self._ctx.clock(), owed=False)
+        for old in success.replaced:
+            store.payloads.set_event_hashes(store.payloads.update(old, removed=True), None)
+        if self._target.config.kind == "folder":
+            store.payloads.drop_file(row)  # It is read back from there.
+        else:
+            store.payloads.set_event_hashes(row, None)
+        current = replace(store.deliveries.get(success.delivery.id), sent_revision=row.revision, attempts=0)
+        if current.payload == row.id and current.state is not State.WITHDRAWN:
+            current = moved(current, State.SENT, Cause.POLICY, "delivered")
+        if current.approved_sha256 == row.sha256:
+            current = replace(current, caution=None)
+        return replace(store.deliveries.save(current), revision=row.revision, reason="delivered")
 
     def _clear_problem(self) -> None:
         row = self._store.destinations.get(self._target.id)

@@ -41,22 +41,25 @@ class Preparer:
     def prepare(self, sessions: Iterable[SessionRow]) -> None:
         """Build each, then record them all: waiting for the disk after each one costs much CPU as well as
         time. The caller holds their claims until this returns."""
-        builds = []
+        builds, attempt = [], strikes.Attempt(self._store)
         with self._store.payloads.building(), ExitStack() as leftovers:
             for session in sessions:
                 self._restarts[session.id] += 1
                 if self._restarts[session.id] > MOST_RESTARTS:
                     self._postpone(session)
                     continue
-                build = Build(self._ctx, self._with_fault_checked(session), self.drafter, self.room)
+                build = Build(self._ctx, self._with_fault_checked(session), self.drafter, self.room, attempt)
                 leftovers.callback(build.throw_away)
                 if self._run(build) and self._is_as_read(session):
                     builds.append(build)
-                build.attempt.take_back()
+                build.reading.release()
+            attempt.take_back()
             self._record(builds)
 
     def _with_fault_checked(self, session: SessionRow) -> SessionRow:
         """Parked no longer if the log, the product or the limits have changed; parked now if struck out."""
+        if not (session.fault or session.fault_key or session.attempts):
+            return session
         if session.fault_key == (key := self._fault_key(session)):
             return session
         fault = _CRASHED if session.attempts >= strikes.LIMIT else None

@@ -17,7 +17,7 @@ from agentsyncd.sync import opt_out
 from agentsyncd.sync.context import Context
 from agentsyncd.sync.facts import NamedPaths, gather, refreshed
 from agentsyncd.sync.survey import Survey, survey
-from agentsyncd.transcript import Transcript
+from agentsyncd.transcript import Provenance, Transcript
 
 _FOUND_BY_READING = ("read_signature", "digest", "facts", "unknown_types", "fault", "fault_key")
 UNKNOWN_TYPES_KEPT = 20
@@ -31,6 +31,7 @@ class Reading:
         self.session = session
         """As `read` leaves it; `record` saves it."""
         self._survey: Survey | None = None
+        self._provenance = Provenance()
 
     @cached_property
     def transcript(self) -> Transcript:
@@ -60,6 +61,7 @@ class Reading:
             return self._survey
         session, named = self.session, NamedPaths(self._patterns())
         self._survey = found = survey(self.transcript, self._ctx.salt, named)
+        self._provenance = replace(self.transcript.provenance, ancestors=self._ancestors())
         facts = gather(
             self.transcript, named, has_conversation=found.has_conversation, written_at=session.written_at
         )
@@ -85,13 +87,16 @@ class Reading:
         if not self.session.opt_out and opt_out.marked(opt_out.directories_of(self.session.facts)):
             self.session = replace(self.session, opt_out=opt_out.BY_MARKER)
 
+    def release(self) -> None:
+        """Let go of the events, so that the next session is read into the same memory."""
+        vars(self).pop("transcript", None)
+
     def record(self) -> SessionRow:
         store, session = self._ctx.store, self.session
         with store.write():
             if self._survey:
-                provenance = self.transcript.provenance
-                store.family.add_ancestors(session.id, provenance.ancestors | self._declared_ancestors())
-                store.family.add_record_ids(session.id, session.agent, provenance.record_ids)
+                store.family.add_ancestors(session.id, self._provenance.ancestors)
+                store.family.add_record_ids(session.id, session.agent, self._provenance.record_ids)
             store.sessions.add_directories(session.id, opt_out.directories_of(session.facts))
             current = store.sessions.get(session.id)
             return store.sessions.update(
@@ -101,9 +106,11 @@ class Reading:
                 peeked=current.peeked or bool(self._survey),
             )
 
-    def _declared_ancestors(self) -> set[tuple[str, str]]:
-        declared = self.transcript.session
-        return {(self.session.agent, each) for each in (declared.parent_id, declared.forked_from_id) if each}
+    def _ancestors(self) -> set[tuple[str, str]]:
+        declared = (self.transcript.session.parent_id, self.transcript.session.forked_from_id)
+        return self.transcript.provenance.ancestors | {
+            (self.session.agent, each) for each in declared if each
+        }
 
 
 def _plain_names(names: set[str]) -> tuple[str, ...]:

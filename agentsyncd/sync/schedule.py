@@ -35,10 +35,14 @@ def is_resting(destination: DestinationRow, now: float, since: float | None = No
     return destination.failed_at <= now < destination.retry_at
 
 
-def next_due(store: Store, destination: int, now: float, since: float | None = None) -> DeliveryRow | None:
+def all_due(store: Store, destination: int, now: float, since: float | None, most: int) -> list[DeliveryRow]:
     if store.home.paused.exists() or is_resting(store.destinations.get(destination), now, since):
-        return None
-    return store.deliveries.next_due(destination, now, failed_before=since)
+        return []
+    return store.deliveries.due(destination, now, most, failed_before=since)
+
+
+def is_due(store: Store, destination: int, now: float, since: float | None = None) -> bool:
+    return bool(all_due(store, destination, now, since, 1))
 
 
 def next_retry(store: Store, now: float) -> float | None:

@@ -19,20 +19,23 @@ STALLED = 6
 
 
 class Attempt:
-    def __init__(self, store: Store, session: SessionRow) -> None:
-        self._store = store
-        self._session = session
-        self._is_under_way = False
+    """The reading that this process has under way, if any."""
 
-    def begin(self) -> None:
-        if not self._is_under_way:
-            self._write(self._session.attempts + BEGUN, os.getpid())
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._session: SessionRow | None = None
+
+    def begin(self, session: SessionRow) -> None:
+        """It takes back the one before."""
+        if self._session and self._session.id == session.id:
+            return
+        with self._store.write(durable=False):
+            self.take_back()
+            self._store.sessions.update(session, attempts=session.attempts + BEGUN, reader=os.getpid())
+        self._session = session
 
     def take_back(self) -> None:
-        if self._is_under_way:
-            self._write(self._session.attempts, None)
-
-    def _write(self, attempts: int, reader: int | None) -> None:
-        with self._store.write(durable=False):
-            self._store.sessions.update(self._session, attempts=attempts, reader=reader)
-        self._is_under_way = reader is not None
+        if session := self._session:
+            with self._store.write(durable=False):
+                self._store.sessions.update(session, attempts=session.attempts, reader=None)
+            self._session = None

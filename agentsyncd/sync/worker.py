@@ -34,7 +34,7 @@ from agentsyncd.sync.deliver import Courier
 from agentsyncd.sync.kin import reconsider
 from agentsyncd.sync.orders import Orders
 from agentsyncd.sync.prepare import Preparer
-from agentsyncd.sync.schedule import next_due, next_retry
+from agentsyncd.sync.schedule import is_due, next_retry
 
 BATCH = 128
 BATCH_SECONDS = 0.3
@@ -127,7 +127,7 @@ class Worker:
             target.id: pool.submit(self._drain, target)
             for target in self._ctx.targets
             if target.id not in self._couriers
-            and next_due(self._store, target.id, self._ctx.clock(), self._since)
+            and is_due(self._store, target.id, self._ctx.clock(), self._since)
         }
         self._couriers |= started
         wait(started.values(), timeout=ROUND_SECONDS)
