@@ -60,14 +60,12 @@ class Payload(Struct, frozen=True, kw_only=True):
     def open(self) -> BinaryIO:
         return unpack(self.path)
 
-    def is_intact(self) -> bool:
-        return sha256_of(self.path) == self.sha256
-
 
 class Sealed(Struct, frozen=True, kw_only=True):
     """A payload that has passed the gate, and what may be stored about it."""
 
     payload: Payload
+    file_sha256: str
     title: str | None
     """The payload's title, with secrets of every confidence masked."""
     findings: dict[str, int]
@@ -96,6 +94,18 @@ def sha256_of(packed: Path | BinaryIO) -> str | None:
             for chunk in chunks(file):
                 digest.update(chunk)
     except DAMAGE:
+        return None
+    return digest.hexdigest()
+
+
+def packed_sha256(path: Path) -> str | None:
+    """The hash of the file as it is, which shows damage at a fifth of the cost; None if it cannot be read."""
+    digest = hashlib.sha256()
+    try:
+        with open(path, "rb", buffering=0) as file:
+            for chunk in chunks(file):
+                digest.update(chunk)
+    except OSError:
         return None
     return digest.hexdigest()
 

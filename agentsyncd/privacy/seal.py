@@ -47,7 +47,9 @@ def seal(
         attempt = _Pass(study, gate, ledger, profile, key)
         try:
             with private_file(path) as file:
-                sha256, size = _compress(map(_without_nul, attempt.chunks(stamp)), file, max_bytes)
+                sha256, size, file_sha256 = _compress(
+                    map(_without_nul, attempt.chunks(stamp)), file, max_bytes
+                )
         except _StartOver:
             continue
         payload = Payload(
@@ -62,6 +64,7 @@ def seal(
         rewriter = attempt.rewriter
         return Sealed(
             payload=payload,
+            file_sha256=file_sha256,
             title=attempt.title
             if profile.redaction.secrets == "all"
             else masked_title(study, ledger, profile, key),
@@ -87,8 +90,15 @@ def _without_nul(chunk: bytes) -> bytes:
     return rb"\\".join(part.replace(rb"\u0000", "\u2400".encode()) for part in chunk.split(rb"\\"))
 
 
-def _compress(chunks: Iterator[bytes], file: BinaryIO, max_bytes: int) -> tuple[str, int]:
+def _compress(chunks: Iterator[bytes], file: BinaryIO, max_bytes: int) -> tuple[str, int, str]:
+    """Returns the hash and the size of the JSON, and the hash of the file."""
     packer, digest, size = isal_zlib.compressobj(wbits=_GZIP), hashlib.sha256(), 0
+    file_digest = hashlib.sha256()
+
+    def write(packed: bytes) -> None:
+        file_digest.update(packed)
+        file.write(packed)
+
     for chunk in chunks:
         size += len(chunk)
         if size > max_bytes:
@@ -97,9 +107,9 @@ def _compress(chunks: Iterator[bytes], file: BinaryIO, max_bytes: int) -> tuple[
                 hint="Raise `max_payload_mb`, or use a profile that keeps less.",
             )
         digest.update(chunk)
-        file.write(packer.compress(chunk))
-    file.write(packer.flush())
-    return digest.hexdigest(), size
+        write(packer.compress(chunk))
+    write(packer.flush())
+    return digest.hexdigest(), size, file_digest.hexdigest()
 
 
 def _sightings(ledger: Ledger, allowed: Allowed) -> tuple[Sighting, ...]:
@@ -194,8 +204,11 @@ class _Pass:
         metrics.event_count += 1
         if event.thread:
             event.thread = self.id(event.thread)
+        own = strings[first : sheet.firsts[number + 1]]
+        is_changed = own != sheet.strings[first : first + len(own)]
         if isinstance(event, ToolResult):
-            event.call_id, event.output = self.id(event.call_id), strings[first].decode()
+            event.call_id = self.id(event.call_id)
+            event.output = own[0].decode() if is_changed else event.output
         elif isinstance(event, ToolCall):
             metrics.tool_call_count += 1
             event.call_id, event.name, event.native_name = (
@@ -204,10 +217,10 @@ class _Pass:
                 label[event.native_name],
             )
             event.parent_call_id = event.parent_call_id and self.id(event.parent_call_id)
-            event.input = _refill(event.input, iter(strings[first : sheet.firsts[number + 1]]))
+            event.input = _refill(event.input, iter(own)) if is_changed else event.input
         else:
             metrics.message_count += type(event) is Message
-            event.text, event.model = strings[first].decode(), label[event.model]
+            event.text, event.model = own[0].decode() if is_changed else event.text, label[event.model]
         return event
 
     def _head(self, stamp: Stamp) -> bytes:

@@ -143,6 +143,7 @@ class PayloadRow(Row, frozen=True, kw_only=True):
     file: str | None
     """Its name in the spool, while it is there."""
     file_size: int
+    file_sha256: str
     findings: dict[str, int]
     secrets: tuple[str, ...]
     sightings: tuple[Sighting, ...]

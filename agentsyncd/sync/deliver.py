@@ -13,7 +13,7 @@ from agentsyncd.errors import (
     NeedsAttention,
     RevisionTaken,
 )
-from agentsyncd.privacy.payload import Payload
+from agentsyncd.privacy.payload import Payload, packed_sha256
 from agentsyncd.store.records import DeliveryRow, PayloadRow, SessionRow
 from agentsyncd.sync import opt_out
 from agentsyncd.sync.context import Context, Target
@@ -113,7 +113,7 @@ class Courier:
             store.deliveries.reopen(delivery.session, delivery.destination)
             return None
         payload = store.payloads.sendable(row, session.agent)
-        if not (payload and payload.is_intact()):
+        if not (payload and packed_sha256(payload.path) == row.file_sha256):
             with store.write():
                 store.payloads.drop_file(row)
                 store.deliveries.reopen(delivery.session, delivery.destination)

@@ -131,6 +131,7 @@ def _row(sealed: Sealed, stamp: Stamp, delivery: DeliveryRow, profile: Profile) 
         size=sealed.payload.size,
         file=sealed.payload.path.name,
         file_size=sealed.payload.path.stat().st_size,
+        file_sha256=sealed.file_sha256,
         findings=sealed.findings,
         secrets=sealed.secrets,
         sightings=sealed.sightings,

@@ -8,6 +8,7 @@ import pytest
 from agentsyncd.config.profiles import BUILT_IN
 from agentsyncd.errors import GateRefused, LimitExceeded
 from agentsyncd.privacy import payload, study
+from agentsyncd.privacy.payload import packed_sha256, sha256_of
 from agentsyncd.schema import json_schema
 from agentsyncd.transcript import Environment, Reasoning, Repo
 from tests.privacy.sessions import KEEP_ALL, STAMP, assistant, call, result, transcript_of, tuned, user
@@ -52,7 +53,8 @@ def test_a_payload_is_valid_and_can_be_read_by_line(sealer, profile):
     assert [event.seq for event in events] == list(range(envelope.metrics.event_count))
     assert (envelope.session.revision, envelope.session.captured_at) == (3, STAMP.captured_at)
     assert (envelope.session.id, envelope.privacy.findings) == (sealed.payload.session_id, sealed.findings)
-    assert sealed.payload.is_intact()
+    assert sha256_of(sealed.payload.path) == sealed.payload.sha256
+    assert packed_sha256(sealed.payload.path) == sealed.file_sha256
     assert sealed.payload.size == len(body)
     assert TOKEN.encode() not in body
 

@@ -70,6 +70,7 @@ class Pass:
                 self._facts.descend_from(rollout.header.id)
             yield self._rollout_events(rollout)
         self._facts.note_response(None)
+        del self._dialogue  # It refers back here, and the cycle would keep every record in memory.
 
     def _rollout_events(self, rollout: Rollout) -> Iterator[Event]:
         ready, taken_back = self._ready, rollout.taken_back[::-1]

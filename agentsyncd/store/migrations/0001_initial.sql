@@ -118,6 +118,7 @@ CREATE TABLE payloads (
     size INTEGER NOT NULL,
     file TEXT,
     file_size INTEGER NOT NULL,
+    file_sha256 TEXT NOT NULL,
     findings BLOB NOT NULL,
     secrets BLOB NOT NULL,
     sightings BLOB NOT NULL,
