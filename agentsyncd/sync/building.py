@@ -50,6 +50,8 @@ class Build:
         if is_readable and reading.is_needed():
             self._attempt.begin(session)
             reading.read()
+        else:
+            self._attempt.take_back()  # The session before this one is not to blame for what follows.
         reading.look_at_disk()
         if is_readable and (wanted := self._wanted()):
             self._draft(wanted)

@@ -78,12 +78,14 @@ class Courier:
                     break
                 if self._still_allowed(session, delivery) and (parcel := self._pack(session, delivery)):
                     parcels.append(parcel)
-            self._send_all(parcels)
+            self._send_all(parcels, check_again=len(due) > 1)
             return bool(due)
 
     def _still_allowed(self, session: SessionRow, delivery: DeliveryRow) -> bool:
         """If not, the delivery is no longer due."""
         ctx, store = self._ctx, self._store
+        if session.signature != delivery.signature:
+            return False
         if not session.gone and not is_unchanged(session):
             Scanner(store, ctx.config).refresh(session, ctx.clock())
             return False
@@ -120,18 +122,18 @@ class Courier:
             return None
         return _Parcel(session, delivery, row, rows, payload)
 
-    def _send_all(self, parcels: list[_Parcel]) -> DeliveryError | None:
+    def _send_all(self, parcels: list[_Parcel], *, check_again: bool = False) -> DeliveryError | None:
         """Stops at the first failure. Those behind it stay due."""
         for count, parcel in enumerate(parcels):
             try:
                 self._make_way(self._open(), parcel.row, parcel.payload)
             except DeliveryError as error:
-                self._hand_over(parcels[:count])
+                self._hand_over(parcels[:count], check_again=check_again)
                 self._ledger.record_failure(parcel.session, parcel.delivery, parcel.row, error)
                 return error
-        return self._hand_over(parcels)
+        return self._hand_over(parcels, check_again=check_again)
 
-    def _hand_over(self, parcels: list[_Parcel]) -> DeliveryError | None:
+    def _hand_over(self, parcels: list[_Parcel], *, check_again: bool = False) -> DeliveryError | None:
         store, destination = self._store, self._destination
         if not (parcels and destination):
             return None
@@ -142,17 +144,30 @@ class Courier:
         sent: list[Success] = []
         try:
             for session, delivery, row, rows, payload in parcels:
+                if check_again and not self._stands(delivery):
+                    break
                 destination.send(payload)
                 replaced = self._remove_replaced(destination, row, rows, session.agent)
                 sent.append(Success(session, delivery, row, replaced))
         except DeliveryError as error:
-            self._ledger.record_successes(sent)
-            for untried in parcels[len(sent) + 1 :]:
-                store.payloads.update(untried.row, attempted=untried.row.attempted)
+            self._record(sent, untried=parcels[len(sent) + 1 :])
             self._ledger.record_failure(session, delivery, row, error)
             return error
-        self._ledger.record_successes(sent)
+        self._record(sent, untried=parcels[len(sent) :])
         return None
+
+    def _stands(self, delivery: DeliveryRow) -> bool:
+        """Anything may have changed while those ahead of it were checked and sent."""
+        store = self._store
+        if store.home.paused.exists() or not self._ctx.is_current():
+            return False
+        is_same = store.deliveries.get(delivery.id) == delivery
+        return is_same and self._still_allowed(store.sessions.get(delivery.session), delivery)
+
+    def _record(self, sent: list[Success], untried: list[_Parcel]) -> None:
+        self._ledger.record_successes(sent)
+        for parcel in untried:
+            self._store.payloads.update(parcel.row, attempted=parcel.row.attempted)
 
     def _open(self) -> Destination:
         try:

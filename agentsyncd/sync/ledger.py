@@ -43,8 +43,7 @@ class Ledger:
     def record_successes(self, successes: list[Success]) -> None:
         if not successes:
             return
-        # If a power cut takes this back, a folder is only found to have the files already.
-        with self._store.write(durable=self._target.config.kind != "folder"):
+        with self._store.write():
             recorded = [(success.session, self._record_success(success)) for success in successes]
             self._clear_problem()
         for session, delivery in recorded:

@@ -43,6 +43,8 @@ class Preparer:
         time. The caller holds their claims until this returns."""
         builds, attempt = [], strikes.Attempt(self._store)
         with self._store.payloads.building(), ExitStack() as leftovers:
+            leftovers.callback(self.room.end_batch)
+            leftovers.callback(attempt.take_back)
             for session in sessions:
                 self._restarts[session.id] += 1
                 if self._restarts[session.id] > MOST_RESTARTS:
@@ -78,11 +80,7 @@ class Preparer:
         except (Exception, SystemExit) as error:
             session = build.reading.session
             if isinstance(error, OSError) and self._is_ours(error):
-                hint = "It is tried again by itself, once that is mended."
-                problem = Problem(f"Sessions cannot be prepared: {describe(error)}", hint)
-                if self._store.notes.set_problems("prepare", {"": problem}):
-                    self._ctx.report({"event": "problem", "reason": problem.message})
-                self._postpone(session)
+                self._put_off([session], error)
                 return False
             fault = f"could not be read: {describe(error)}"
             build.reading.session = replace(session, fault=fault, fault_key=self._fault_key(session))
@@ -91,6 +89,14 @@ class Preparer:
     def _is_ours(self, error: OSError) -> bool:
         home = self._store.home
         return error.errno in _PASSING or str(error.filename).startswith((str(home.spool), str(home.cache)))
+
+    def _put_off(self, sessions: list[SessionRow], error: OSError) -> None:
+        hint = "It is tried again by itself, once that is mended."
+        problem = Problem(f"Sessions cannot be prepared: {describe(error)}", hint)
+        if self._store.notes.set_problems("prepare", {"": problem}):
+            self._ctx.report({"event": "problem", "reason": problem.message})
+        for session in sessions:
+            self._postpone(session)
 
     def _postpone(self, session: SessionRow) -> None:
         self._store.sessions.update(session, retry_at=self._ctx.clock() + RETRY_SECONDS)
@@ -106,18 +112,26 @@ class Preparer:
     def _record(self, builds: list[Build]) -> None:
         """Nothing is recorded of a log, or under a config, that has changed meanwhile."""
         files = [draft.sealed.payload.path for build in builds for draft in build.drafts.values()]
-        sync_files(files)
+        try:
+            sync_files(files)
+        except OSError as error:
+            self._put_off([build.reading.session for build in builds], error)
+            return
         with self._store.write(durable=bool(files)):
             if not (builds and self._ctx.is_current()):
                 return
             outcomes = [outcome for build in builds for outcome in self._record_one(build)]
             self._store.notes.set_problems("prepare", {})
+            entered = [(build, target) for build, target, _, new in outcomes if self._has_draft(new, build)]
+        for build, target in entered:
+            del build.drafts[target.id]  # It is the store's now, and is not thrown away.
         for build, target, stored, delivery in outcomes:
-            payload, draft = self._store.payloads.current(delivery), build.drafts.get(target.id)
-            if payload and draft and payload.file == draft.row.file:
-                del build.drafts[target.id]  # It is the store's now, and is not thrown away.
             if (delivery.state, delivery.revision) != (stored.state, stored.revision):
                 self._ctx.tell(build.reading.session, target, delivery)
+
+    def _has_draft(self, delivery: DeliveryRow, build: Build) -> bool:
+        payload, draft = self._store.payloads.current(delivery), build.drafts.get(delivery.destination)
+        return bool(payload and draft and payload.file == draft.row.file)
 
     def _record_one(self, build: Build) -> Iterator[tuple[Build, Target, DeliveryRow, DeliveryRow]]:
         """Gives each delivery as it was and as it is."""

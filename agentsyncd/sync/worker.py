@@ -38,6 +38,8 @@ from agentsyncd.sync.schedule import is_due, next_retry
 
 BATCH = 128
 BATCH_SECONDS = 0.3
+STUCK_SECONDS = 2.0
+"""A batch that lasts so long is held up by its last session, and lets another worker have the others."""
 ALONE_BYTES = 5 * MEGABYTE
 ROUND_SECONDS = 0.6
 """How long preparing goes on before sending has its turn, and the longest that it then waits for that."""
@@ -91,17 +93,22 @@ class Worker:
     def _claim_batch(self, claims: int, held: ExitStack) -> Iterator[SessionRow]:
         """Claims each session as it is asked for. One that is slow or suspect makes a batch of its own, so
         that no finished work waits on it, or dies with it."""
-        deadline, count = time.monotonic() + BATCH_SECONDS, 0
+        deadline = time.monotonic() + BATCH_SECONDS
+        claimed: list[int] = []
         for row_id in self._store.sessions.ready(self._ctx.clock(), BATCH):
             with ExitStack() as trying:
                 if not (session := self._claim_session(claims, row_id, trying)):
                     continue
                 is_alone = session.attempts > 0 or session.size > ALONE_BYTES
-                if is_alone and count:
+                if is_alone and claimed:
                     return
                 held.enter_context(trying.pop_all())
+            claimed.append(row_id)
+            if len(claimed) == 2:
+                timer = threading.Timer(STUCK_SECONDS, lambda: _release(claims, claimed[:-1]))
+                held.callback(timer.cancel)
+                timer.start()
             yield session
-            count += 1
             if is_alone or time.monotonic() > deadline:
                 return
 
@@ -165,6 +172,11 @@ def _claim(descriptor: int, session: int) -> Iterator[bool]:
     try:
         yield True
     finally:
+        _release(descriptor, [session])
+
+
+def _release(descriptor: int, sessions: list[int]) -> None:
+    for session in sessions:
         fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, session)
 
 

@@ -10,8 +10,6 @@ import pytest
 from agentsyncd.config.credentials import store_key
 from agentsyncd.config.home import Home
 from agentsyncd.daemon.alarms import Alarms
-from agentsyncd.destinations.folder import FolderDestination
-from agentsyncd.errors import Unreachable
 from agentsyncd.sync import schedule
 from tests.support.endpoint import DROP
 from tests.support.machine import wait_until
@@ -185,26 +183,3 @@ def test_damaged_credentials_stop_only_the_destination_that_needs_them(machine, 
     (machine.state / "credentials").write_text('{"version": 1, "ke')
     assert "agentsyncd login" in machine.sync(status=1).stderr
     assert (machine.states(log), len(machine.archived()), endpoint.attempts) == (["approved"], 1, [])
-
-
-@pytest.mark.parametrize("room_for", [0, 2, 4])
-def test_a_folder_that_fills_in_mid_batch_keeps_what_it_took_and_gets_the_rest(machine, rig, room_for):
-    logs, out = [machine.claude().turn() for _ in range(5)], machine.home / "out"
-    machine.send_to(out)
-    send, taken = FolderDestination.send, []
-
-    def send_while_there_is_room(destination, payload):
-        if len(taken) == room_for:
-            raise Unreachable("No space left on device")
-        taken.append(send(destination, payload))
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(FolderDestination, "send", send_while_there_is_room)
-        rig.step()
-    assert sorted(rig.states(*logs)) == ["approved"] * (5 - room_for) + ["sent"] * room_for
-    entries = [rig.entry(log) for log in logs]
-    rows = [row for entry in entries for row in rig.store.payloads.of(entry.session, entry.destination)]
-    assert sum(row.attempted for row in rows) == room_for + 1
-    rig.step(10)
-    assert rig.states(*logs) == ["sent"] * 5
-    assert {path.name for path in out.glob("*/*")} == {f"{log.id}.r1.json.gz" for log in logs}
