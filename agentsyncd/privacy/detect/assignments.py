@@ -14,10 +14,12 @@ _SETTER = re.compile(rb"(?i)(?:\.|set_?|with_?)password\(")
 _LINE_END = re.compile(rb"[ \t\r]*(?:\n|$|#)")
 _CACHE = re.compile(rb"[Cc]ache [a-z ]*\Z")
 _CHANGED_TO = re.compile(rb"""["']? (?:->|=>|\xe2\x86\x92) """)
+_WAS_UNSET = re.compile(rb"""(?:""|''|null|None|nil) (?:->|=>|\xe2\x86\x92) """)
 _ADDRESS = re.compile(rb"0x[0-9a-fA-F]{40}")
 """On a blockchain, that is where a token lives."""
 _IN_EXPANSION = re.compile(rb"\$\{\w+:[?+]")
 _KEY_VARIABLE = re.compile(rb"(?:[A-Z]_(?:KEY|AUTH)|(?i:secret_?id))\Z")
+_HYPHENATED = re.compile(rb"[a-z]+(?:-[a-z]+){2,}")
 _SPACED = re.compile(rb"[a-z]+(?: [a-z]+){2,11}(?=[ \r]*(?:\n|$))")
 
 
@@ -35,7 +37,8 @@ def named(text: bytes, match: Match, *, literal: bool = True) -> Iterable[Span]:
     if default := _DEFAULT.match(text, match.end(), match.end() + values.GLANCE):
         value = values.read_value(text, default.start(1), literal=True)
     else:
-        value = values.read_value(text, match.end(), literal=literal)
+        unset = _WAS_UNSET.match(text, match.end())
+        value = values.read_value(text, (unset or match).end(), literal=literal)
     if not value or (
         match[0].endswith(b">")
         and b"=>" not in match[0]
@@ -48,6 +51,10 @@ def named(text: bytes, match: Match, *, literal: bool = True) -> Iterable[Span]:
         accepted = values.keeps_promise(value, expected) or bool(
             _KEY_VARIABLE.search(name) and shapes.UUID.fullmatch(value.text) and shapes.is_random(value.text)
         )
+    if expected is Promise.TOKEN and name.lower().endswith(b"key") and _HYPHENATED.fullmatch(value.text):
+        accepted = values.is_token(value.text)  # No variable has hyphens, so it is a literal.
+    if value.text.endswith(b"/" + name):
+        return ()  # An action's type: RESET_PASSWORD = "auth/RESET_PASSWORD".
     if _ADDRESS.fullmatch(value.text) and name.lower().endswith(b"token"):
         return ()
     if not accepted and not (value.literal and _is_keyboard_noise(value.text, name)):
@@ -137,6 +144,13 @@ def paired(text: bytes, match: Match) -> Iterable[Span]:
     last = text[value.end + 1 : value.end + 2] == b")"
     telling = telling or (expected is Promise.PASSWORD and last and prose.is_uncommon_word(value.text))
     return [values.whole(text, value)] if telling else ()
+
+
+def name_follows(text: bytes, match: Match) -> Iterable[Span]:
+    """The first group is a quoted value, and the second its name."""
+    value = values.Value(*match.span(1), match[1], True)
+    telling = values.has_random_part(value.text) or values.stands_out(value.text, expected=True)
+    return [values.whole(text, value)] if telling and values.keeps_promise(value, promise(match[2])) else ()
 
 
 def setting(_text: bytes, match: Match) -> Iterable[Span]:

@@ -200,6 +200,7 @@ CHECKS: dict[str, Check] = {
     "token-follows": _following(Promise.TOKEN),
     "named": assignments.named,
     "paired": assignments.paired,
+    "name-follows": assignments.name_follows,
     "flag": _flag,
     "telling": _group(
         lambda value: values.is_long_token(value[: values.GLANCE]) or values.stands_out(value, expected=True)

@@ -15,7 +15,7 @@ GLANCE = 300
 _OPENING = re.compile(
     rb"""(?:(?:new[ ])?[\w.:\[\]]{0,30}(?:Secret\w{0,9}|String|byte|from|Some|[Vv]alue|\bof)\(
     |(?:new[ ]TextEncoder\(\)\.encode|crypt|[Hh]ash|md5|MD5|sha\d?|SHA\d?|make_password|btoa|quote)\(
-    |\w{0,12}Field\((?:default=)?|[bru@N$L]|<<|<!\[CDATA\[)?
+    |\w{0,12}Field\((?:default=)?|[bru@N$L]|"(?=\\")|<<|<!\[CDATA\[)?
     (\\{0,7}(?:"{3}|'{3}|["'`])|\xe2\x80[\x9c\x98]|&quot;)""",
     re.VERBOSE,
 )
@@ -171,7 +171,7 @@ def is_token(value: bytes, *, literal: bool = True) -> bool:
         return len(value) >= 16
     if has_random_part(value):
         return True
-    if not literal:
+    if not literal or is_jargon(value):
         return stands_out(value)
     return stands_out(value, expected=True) or _is_made_up_phrase(value)
 
