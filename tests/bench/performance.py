@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.bench.measure import cpu_seconds, family, measure, rss_mb
@@ -85,26 +86,25 @@ class Bench:
 
     def many(self):
         machine = self.machine(*MANY)
+        logs = [machine.claude().turn(), machine.codex().turn()]
         self.sync("10,000 sessions", machine)
         for command in ("status", "sync"):
             costs = [self.command(machine, command, sample=False) for _ in range(5)]
             wall, cpu = (statistics.median(getattr(cost, kind) for cost in costs) for kind in ("wall", "cpu"))
             print(f"{command} with nothing new, median of 5: {wall:.2f} s wall, {cpu:.2f} s CPU")
-        try:
-            self.resident(machine)
-        finally:
-            machine.stop_daemons()
+        with resident(machine) as pid:
+            for log in logs:
+                log.finished = False
+                share = cpu_share(pid, 30, lambda: (log.turn(), time.sleep(0.2)))  # noqa: B023
+                workers = len(family(pid)) - 1
+                print(f"{type(log).__name__} written 5 times a second: {share:.2f}% CPU, {workers} workers")
 
-    def resident(self, machine):
-        pid = machine.start_daemon().pid
-        time.sleep(10)
-        wait_until(lambda: len(family(pid)) == 1)
-        share = cpu_share(pid, IDLE_SECONDS, lambda: time.sleep(1))
-        print(f"idle for {IDLE_SECONDS} s: {share:.3f}% CPU, {sum(rss_mb(pid)):.0f} MB")
-        for log in (machine.claude(finished=False), machine.codex(finished=False)):
-            share = cpu_share(pid, 30, lambda: (log.turn(), time.sleep(0.2)))  # noqa: B023
-            workers = len(family(pid)) - 1
-            print(f"{type(log).__name__} written 5 times a second: {share:.2f}% CPU, {workers} workers")
+    def idle(self):
+        machine = self.machine(*MANY)
+        machine.sync()
+        with resident(machine) as pid:
+            share = cpu_share(pid, IDLE_SECONDS, lambda: time.sleep(1))
+            print(f"idle for {IDLE_SECONDS} s: {share:.3f}% CPU, {sum(rss_mb(pid)):.0f} MB")
 
     def latency(self):
         machine, endpoint, delays = self.machine(), Endpoint(), []
@@ -121,6 +121,18 @@ class Bench:
             machine.stop_daemons()
         low, middle, high = min(delays), statistics.median(delays), max(delays)
         print(f"from settling to arrival, 10 sessions: median {middle:.2f} s, from {low:.2f} to {high:.2f} s")
+
+
+@contextmanager
+def resident(machine):
+    """The daemon's pid, once its first scan is over."""
+    try:
+        pid = machine.start_daemon().pid
+        time.sleep(10)
+        wait_until(lambda: len(family(pid)) == 1)
+        yield pid
+    finally:
+        machine.stop_daemons()
 
 
 def cpu_share(pid, seconds, act):
@@ -141,7 +153,7 @@ def report(label, home, cost):
 
 
 def main():
-    parts = ["speed", "memory", "many", "scale", "latency"]
+    parts = ["speed", "memory", "many", "idle", "scale", "latency"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("reference", type=Path)
     parser.add_argument("--work", type=Path)
