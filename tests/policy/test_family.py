@@ -1,6 +1,7 @@
 """Forks, sub-agents and imports follow their ancestors, through the CLI."""
 
 import json
+import uuid
 
 import pytest
 
@@ -55,6 +56,21 @@ def test_a_fork_waits_for_an_original_that_has_never_been_read(machine, endpoint
     original.touch()
     machine.sync()
     assert (machine.states(original, fork), endpoint.attempts) == (["skipped", "held"], [])
+
+
+def test_a_fork_that_opens_with_a_compaction_waits_for_its_unread_original_alone(machine, endpoint):
+    original, unrelated = machine.claude(finished=False).turn(), machine.claude(finished=False).turn()
+    earlier = len(original.path.read_text().splitlines())
+    original.last = str(uuid.uuid4())
+    original.write({"type": "system", "subtype": "compact_boundary", "uuid": original.last}).turn()
+    forks = [original.fork(skip=earlier).turn() for _ in range(2)]
+    machine.send_to(endpoint.url)
+    machine.sync()
+    assert (machine.states(*forks), endpoint.attempts) == (["queued", "queued"], [])
+    original.finished = True
+    original.touch()
+    machine.sync()
+    assert machine.states(original, *forks, unrelated) == ["sent", "sent", "sent", "active"]
 
 
 def test_relatives_that_are_both_allowed_do_not_wait_for_each_other(machine, endpoint):

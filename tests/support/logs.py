@@ -82,11 +82,11 @@ class ClaudeLog(Log):
             self._record("assistant", content=[{"type": "text", "text": "Done."}], stop_reason="end_turn"),
         )
 
-    def fork(self):
+    def fork(self, skip=0):
         """As `--fork-session` does: the same records under a new id, with no word of their origin."""
         fork = ClaudeLog(self.root, self.cwd, at=self.at)
         fork.last = self.last
-        records = map(json.loads, self.path.read_text().splitlines())
+        records = map(json.loads, self.path.read_text().splitlines()[skip:])
         return fork.write(*(record | {"sessionId": fork.id} for record in records))
 
 

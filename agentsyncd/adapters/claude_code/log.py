@@ -70,12 +70,16 @@ class Log:
     def __init__(self, file: LogFile, limits: Limits) -> None:
         self.file = file
         self.tree = Tree()
+        self.first = Record()
+        """The first record that has a uuid."""
         self._limits = limits
         self._records: list[Record] | None = []
         damage, queue, size = Metrics(), _Queue(), 0
         titles: dict[tuple[str, str | None], Record] = {}
         for position, (line, record) in enumerate(READER.read(file, limits, damage)):
             self.tree.add(position, record)
+            if not self.first.uuid:
+                self.first = record
             if record.type == "queue-operation":
                 queue.operate(position, record)
             elif record.type in TITLES and record.title:

@@ -8,7 +8,7 @@ from itertools import chain
 import msgspec
 
 from agentsyncd.adapters import logfile, repair
-from agentsyncd.adapters.claude_code import attachments, sidecars, speech
+from agentsyncd.adapters.claude_code import attachments, origins, sidecars, speech
 from agentsyncd.adapters.claude_code.discovery import agent_id, is_subagent, is_warmup
 from agentsyncd.adapters.claude_code.log import Log
 from agentsyncd.adapters.claude_code.records import TITLES, TOOL_USES, Block, Body, Record, text_of
@@ -38,6 +38,7 @@ class SessionLogs:
         sidecars.check_subagents_listed(ref)
         first = ref.files[0]
         self.main = None if is_subagent(first, limits) else Log(first, limits)
+        self._originals = set(origins.originals(first, self.main.first, limits)) if self.main else set()
         self.subagents: dict[str, LogFile] = {}
         self.spawned_by: dict[str, str] = {}
         self._surveyed: dict[str, Log] = {}
@@ -57,6 +58,7 @@ class SessionLogs:
         return self._surveyed[thread]
 
     def read(self, transcript: Transcript) -> Iterator[Event]:
+        transcript.provenance.ancestors.update((transcript.source.adapter, each) for each in self._originals)
         return _Pass(self, transcript).events()
 
 
