@@ -148,7 +148,7 @@ def paired(text: bytes, match: Match) -> Iterable[Span]:
 
 def name_follows(text: bytes, match: Match) -> Iterable[Span]:
     """The first group is a quoted value, and the second its name."""
-    value = values.Value(*match.span(1), match[1], True)
+    value = values.Value(match.start(1), match.end(1), match[1], True)
     telling = values.has_random_part(value.text) or values.stands_out(value.text, expected=True)
     return [values.whole(text, value)] if telling and values.keeps_promise(value, promise(match[2])) else ()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from agentsyncd.privacy.detect import shapes
@@ -234,6 +235,11 @@ def is_numbered(value: bytes) -> bool:
 
 def stands_out(word: bytes, *, expected: bool = False) -> bool:
     """Whether a word in running text looks like a password. Less will do where one is `expected`."""
+    return len(word) <= GLANCE and _stands_out(word, expected)
+
+
+@lru_cache(maxsize=4096)
+def _stands_out(word: bytes, expected: bool) -> bool:
     if not word.isascii():
         word = _CURRENCY.sub(b"$", _ACCENTED.sub(b"e", word))
     if not 6 <= len(word) <= 128 or not word.isascii() or not shapes.LETTER.search(word):
