@@ -48,7 +48,7 @@ def measure(command, *, env, cwd, sample=True):
         while not (ended := os.wait4(process.pid, os.WNOHANG if sample else 0))[0]:
             sizes = rss_mb(process.pid)
             largest, total = max(largest, *sizes), max(total, sum(sizes))
-            time.sleep(0.05)
+            time.sleep(0.1)
         wall, usage = time.perf_counter() - started, ended[2]
         process.returncode = os.waitstatus_to_exitcode(ended[1])
         if process.returncode:

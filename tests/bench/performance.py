@@ -27,6 +27,7 @@ PROFILE = """
 extends = "research"
 content = { file_contents = true, tool_output = "full" }
 """
+SPEED_ROUNDS = 3
 IDLE_SECONDS = 900
 """Long enough to include a scan of every log."""
 MANY = ("--megabytes", 300, "--sessions", 10_000)
@@ -67,12 +68,20 @@ class Bench:
         return report(label, machine.home, cost)
 
     def speed(self):
-        ours = self.sync("agentsyncd", self.machine("--megabytes", 300))
-        self.sync("agentsyncd, archive too", self.machine("--megabytes", 300, archive=True))
-        for name in self.peers:
-            home = self.home("--megabytes", 300)
-            theirs = report(name, home, run_peer(name, home, self.work))
-            print(f"  agentsyncd is {ours / theirs:.1f} times as fast")
+        """In turns, because a machine's speed drifts."""
+        history = ("--megabytes", 300)
+        speeds = {name: [] for name in ("agentsyncd", "agentsyncd, archive too", *self.peers)}
+        for _ in range(SPEED_ROUNDS):
+            for name, seen in speeds.items():
+                if name in PEERS:
+                    home = self.home(*history)
+                    seen.append(report(name, home, run_peer(name, home, self.work)))
+                else:
+                    seen.append(self.sync(name, self.machine(*history, archive="archive" in name)))
+        ours = statistics.median(speeds["agentsyncd"])
+        for name, seen in speeds.items():
+            middle = statistics.median(seen)
+            print(f"{name}, median: {middle:.1f} MB/s; agentsyncd is {ours / middle:.1f} times as fast")
 
     def memory(self):
         for size in (200, 2000):
