@@ -77,7 +77,8 @@ class Overview:
         )
 
     def half_withdrawn(self) -> list[Entry]:
-        return self._entries(f"AND v.state = 'withdrawn' AND {_HAS_A_COPY}")
+        indexed = "s.id IN (SELECT session FROM deliveries WHERE state = 'withdrawn')"
+        return self._entries(f"AND {indexed} AND v.state = 'withdrawn' AND {_HAS_A_COPY}")
 
     def _entries(self, conditions: str, *arguments: object) -> list[Entry]:
         rows = self._database.rows(

@@ -102,6 +102,7 @@ CREATE TABLE deliveries (
     UNIQUE (session, destination)
 );
 CREATE INDEX deliveries_approved ON deliveries (destination, failed_at, written_at DESC) WHERE state = 'approved';
+CREATE INDEX deliveries_withdrawn ON deliveries (session) WHERE state = 'withdrawn';
 CREATE INDEX deliveries_by_cause ON deliveries (cause, destination);
 
 CREATE TABLE payloads (
