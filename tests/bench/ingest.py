@@ -46,10 +46,14 @@ def upload(url, key, template):
     """Seconds until the receipt."""
     body = template.replace(b"@" * 36, document()["transcriptId"].encode(), 1)
     began = time.perf_counter()
-    with closing(http.client.HTTPConnection(url.removeprefix("http://"))) as connection:
-        connection.request("POST", "/v1/transcripts", body, {"Authorization": f"Bearer {key}"})
-        reply = connection.getresponse()
-        assert reply.status == 201, reply.read()
+    for _ in range(10):
+        with closing(http.client.HTTPConnection(url.removeprefix("http://"))) as connection:
+            connection.request("POST", "/v1/transcripts", body, {"Authorization": f"Bearer {key}"})
+            reply = connection.getresponse()
+            if reply.status != 503:
+                break
+        time.sleep(0.1)  # SeaweedFS may fail some writes of its first burst, and a client tries again.
+    assert reply.status == 201, reply.status
     return time.perf_counter() - began
 
 
