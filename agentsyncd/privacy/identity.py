@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 
 from agentsyncd.privacy.detect import shapes
 from agentsyncd.privacy.detect.rules import Finding, vocabulary
+from agentsyncd.privacy.masks import PSEUDONYM
 from agentsyncd.transcript import Transcript
 
 Role = Literal["user", "home", "host", "person", "email", "owner", "name"]
@@ -27,7 +28,7 @@ class Clue(NamedTuple):
 _HOME = re.compile(r"(?:^|^/mnt/[a-z]|^/var|^/export|^[A-Za-z]:)[/\\](?:home|Users)[/\\]([^/\\]+)")
 _REMOTE = re.compile(r"(?:\w+://[^/]+/|[^/:]+:)(?:scm/|v3/)?~?(.+)/[^/]+/?$")
 _GIT_SETTING = re.compile(r'^\s*(?:\[\s*(\w+)[^\]]*\])?\s*(?:(\w+)\s*=\s*"?([^"#;\n]*))?', re.MULTILINE)
-_PSEUDONYM = re.compile(r"(?:user|host|person|email|owner|name)_[0-9a-f]{8}")
+_PSEUDONYM = re.compile(PSEUDONYM)
 _ROBOT = re.compile(r"(?i)\bbot\b|noreply@|^(?:claude|codex|github|copilot|your name|test)\b|^\*")
 
 

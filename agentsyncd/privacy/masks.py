@@ -5,10 +5,19 @@ from __future__ import annotations
 import re
 
 MASK = re.compile(rb"\[REDACTED:[a-z0-9-]{1,64}:\d{1,9}\]")
+PSEUDONYM = r"(?:user|host|person|email|owner|name)_[0-9a-f]{8}"
+# One that ends in eight digits is as likely a real password, made of a date.
+_SURELY = rf"(?![a-z]+_\d{{8}}){PSEUDONYM}"
+_STAND_IN = re.compile(rf"(?:\*{{14,}}@)?{_SURELY}(?:@{_SURELY})?(?::~\S*)?".encode())
 
 
 def mask(detector: str, number: int) -> bytes:
     return f"[REDACTED:{detector}:{number}]".encode()
+
+
+def is_pseudonym(value: bytes) -> bool:
+    """Alone or in a shell's prompt. It looks random, so a guessing rule may take it for a password."""
+    return _STAND_IN.fullmatch(value) is not None
 
 
 def blank_masks(text: bytes) -> bytes:

@@ -18,6 +18,7 @@ from agentsyncd.privacy.detect.rules import Finding, Kind
 from agentsyncd.privacy.detect.views import Recipe
 from agentsyncd.privacy.identity import Clue, log_clues, text_clues
 from agentsyncd.privacy.ledger import Ledger
+from agentsyncd.privacy.masks import is_pseudonym
 from agentsyncd.privacy.sheet import Sheet, encoded, sheets
 from agentsyncd.transcript import Event, ToolCall, ToolResult, Transcript
 
@@ -110,6 +111,8 @@ class Study:
         found, views = self._finder.find(sheet.text, self.kinds)
         kept, seen = [], set[bytes]()
         for finding in _without_lesser(found + in_context):
+            if not finding.detector.high and is_pseudonym(finding.value):
+                continue
             if finding.detector.kind != "identity":
                 event = sheet.event_at(finding.start)
                 self.ledger.add(

@@ -66,7 +66,12 @@ def test_a_part_of_a_known_token_is_masked_but_not_its_prefix(sealer):
     assert text == "{0}, cut to {0}… or …{0}, like sk-ant-api03-...".format("[REDACTED:anthropic-key:1]")
 
 
-@pytest.mark.parametrize("seed", range(5))
+def test_a_pseudonym_is_no_password_but_a_dated_look_alike_is(sealer):
+    text = sealer.text("password=host_49c76b43\npassword=user_19901231")
+    assert text == "password=host_49c76b43\npassword=[REDACTED:assigned-secret:1]"
+
+
+@pytest.mark.parametrize("seed", range(12))
 def test_redacting_twice_changes_nothing(sealer, seed):
     rng = random.Random(seed)
     texts = ["\n".join(plant(case, rng)[0] for case in rng.sample(CASES, 3)) for _ in range(150)]

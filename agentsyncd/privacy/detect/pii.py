@@ -58,10 +58,10 @@ def _before(text: bytes, start: int, size: int = 24) -> bytes:
 def _stands_alone(text: bytes, start: int, end: int) -> bool:
     """Whether the digits are not part of a longer number, a hash or a version.
 
-    A comma more often ends a CSV field than begins a fraction, unless it follows a lone zero.
+    A comma more often ends a CSV field than begins a fraction, so it parts two numbers.
     """
     return not (
-        re.search(rb"(?:\w|\d\.|\b0,|\w-)\Z", _before(text, start, 3))
+        re.search(rb"(?:\w|\d\.|\w-)\Z", _before(text, start, 2))
         or re.match(rb"\w|[.-]\d|-\w{4}", text[end : end + 5])
     )
 
