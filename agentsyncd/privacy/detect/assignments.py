@@ -19,6 +19,8 @@ _ADDRESS = re.compile(rb"0x[0-9a-fA-F]{40}")
 """On a blockchain, that is where a token lives."""
 _IN_EXPANSION = re.compile(rb"\$\{\w+:[?+]")
 _KEY_VARIABLE = re.compile(rb"(?:[A-Z]_(?:KEY|AUTH)|(?i:secret_?id))\Z")
+_ACTION_TYPE = re.compile(rb"[a-z]+/([A-Z_]+)")
+"""As in RESET_PASSWORD = "auth/RESET_PASSWORD"."""
 _HYPHENATED = re.compile(rb"[a-z]+(?:-[a-z]+){2,}")
 _SPACED = re.compile(rb"[a-z]+(?: [a-z]+){2,11}(?=[ \r]*(?:\n|$))")
 
@@ -53,8 +55,8 @@ def named(text: bytes, match: Match, *, literal: bool = True) -> Iterable[Span]:
         )
     if expected is Promise.TOKEN and name.lower().endswith(b"key") and _HYPHENATED.fullmatch(value.text):
         accepted = values.is_token(value.text)  # No variable has hyphens, so it is a literal.
-    if value.text.endswith(b"/" + name):
-        return ()  # An action's type: RESET_PASSWORD = "auth/RESET_PASSWORD".
+    if (action := _ACTION_TYPE.fullmatch(value.text)) and action[1] == name:
+        return ()
     if _ADDRESS.fullmatch(value.text) and name.lower().endswith(b"token"):
         return ()
     if not accepted and not (value.literal and _is_keyboard_noise(value.text, name)):
