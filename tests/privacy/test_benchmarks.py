@@ -23,5 +23,7 @@ def test_the_floor_holds_on_the_second_set(sealer):
 def test_the_floor_holds_on_each_later_set(sealer, name):
     totals, failures = blind.score(sealer, name)
     failed = Counter(kind for kind, _ in failures)
-    floors = {"secret": 0.93, "pii": 0.9, "identity": 1, "benign": 0.95}
+    floors = {"secret": 0.93, "pii": 0.95, "identity": 1, "benign": 0.95}
+    if name == "seventh":
+        floors["pii"] = 0.93  # One of its 15 is a person's name in JSON, which no rule seeks.
     assert [kind for kind, total in totals.items() if total - failed[kind] < total * floors[kind]] == []

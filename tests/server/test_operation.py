@@ -21,7 +21,6 @@ from agentsyncd.server.keys import Keys
 from agentsyncd.server.rate import RateLimit
 from tests.server.documents import document, encoded, message
 from tests.server.harness import Site
-from tests.support.machine import wait_until
 
 ROUTE = "/v1/transcripts"
 
@@ -150,7 +149,7 @@ def test_two_instances_fifty_clients_and_a_sigkill_leave_one_copy_of_everything(
     key = site.key("team")
     docs = [document(message(f"number {n}"), session=f"s{n}") for n in range(100)]
     statuses = {doc["transcriptId"]: [] for doc in docs}
-    under_way = threading.Semaphore(0)
+    under_way, on_s3 = threading.Semaphore(0), str(site.storage).startswith("s3://")
 
     def upload(number, urls, client):
         """Each document is sent by three clients at once, and each tries until it has a receipt."""
@@ -158,7 +157,7 @@ def test_two_instances_fifty_clients_and_a_sigkill_leave_one_copy_of_everything(
         for attempt in range(number, number + 200):
             with suppress(httpx.TransportError):
                 reply = client.post(urls[attempt % 2] + ROUTE, content=encoded(doc))
-                if reply.status_code != 503:  # SeaweedFS may fail some writes of its first burst.
+                if not (on_s3 and reply.status_code == 503):  # SeaweedFS may fail writes of its first burst.
                     statuses[doc["transcriptId"]].append(reply.status_code)
                     return under_way.release()
             time.sleep(0.01)
@@ -185,11 +184,8 @@ def test_racing_uploads_of_different_bytes_leave_the_winner_alone(server, client
     transcript_id = document()["transcriptId"]
     docs = [document(message(str(n)), transcriptId=transcript_id) for n in range(8)]
 
-    def settled_status(doc):
-        return (status := client.post(ROUTE, json=doc).status_code) != 503 and status
-
     with ThreadPoolExecutor(8) as pool:
-        statuses = list(pool.map(lambda doc: wait_until(lambda: settled_status(doc)), docs))
+        statuses = list(pool.map(lambda doc: client.post(ROUTE, json=doc).status_code, docs))
 
     assert sorted(statuses) == [201] + [409] * 7
     assert client.get(f"{ROUTE}/{transcript_id}").json() == docs[statuses.index(201)]
