@@ -79,7 +79,7 @@ def test_a_json_object_that_does_not_contradict_us_is_a_receipt(payload, fields)
         ((200, b"[" * 50_000), TryLater),
         ((201, {"sha256": "0" * 64}), TryLater),
         ((201, {"transcriptId": "another"}), TryLater),
-        ((200, gzip.compress(b"{}" + b" " * 10**7), {"Content-Encoding": "gzip"}), TryLater),
+        ((200, gzip.compress(b"{}" + b" " * 10**7, mtime=0), {"Content-Encoding": "gzip"}), TryLater),
         ((302, {}, {"Location": "/elsewhere"}), TryLater),
         ((307, {}, {"Location": "/elsewhere"}), TryLater),
         ((408,), TryLater),
