@@ -99,15 +99,12 @@ def sha256_of(packed: Path | BinaryIO) -> str | None:
 
 
 def packed_sha256(path: Path) -> str | None:
-    """The hash of the file as it is, which shows damage at a fifth of the cost; None if it cannot be read."""
-    digest = hashlib.sha256()
+    """The hash of the file as it is, which shows damage without unpacking it; None if it cannot be read."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            for chunk in chunks(file):
-                digest.update(chunk)
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError:
         return None
-    return digest.hexdigest()
 
 
 def read_events(lines: Iterable[bytes]) -> Iterator[Event]:

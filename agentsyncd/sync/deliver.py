@@ -133,7 +133,7 @@ class Courier:
                 return error
         return self._hand_over(parcels, check_again=check_again)
 
-    def _hand_over(self, parcels: list[_Parcel], *, check_again: bool = False) -> DeliveryError | None:
+    def _hand_over(self, parcels: list[_Parcel], *, check_again: bool) -> DeliveryError | None:
         store, destination = self._store, self._destination
         if not (parcels and destination):
             return None

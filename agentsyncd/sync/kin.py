@@ -102,8 +102,7 @@ def peek_at_unread(store: Store, config: Config) -> None:
         openings = [_opening_ids(session, config) for session in sessions]
         with store.write(durable=False):
             for session, record_ids in zip(sessions, openings, strict=True):
-                if record_ids:
-                    store.family.add_record_ids(session.id, session.agent, record_ids)
+                store.family.add_record_ids(session.id, session.agent, record_ids)
                 store.sessions.update(session, peeked=True)
 
 

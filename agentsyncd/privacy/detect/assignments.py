@@ -136,8 +136,7 @@ def paired(text: bytes, match: Match) -> Iterable[Span]:
         return [(value.start, value.end)]
     if not value or not value.literal or not values.keeps_promise(value, expected):
         return ()
-    telling = values.has_random_part(value.text) or values.stands_out(value.text, expected=True)
-    telling = telling or (
+    telling = _is_telling(value.text) or (
         expected is Promise.PASSWORD
         and match[0].endswith(b"(")
         and _SETTER.search(match[0]) is not None
@@ -151,8 +150,12 @@ def paired(text: bytes, match: Match) -> Iterable[Span]:
 def name_follows(text: bytes, match: Match) -> Iterable[Span]:
     """The first group is a quoted value, and the second its name."""
     value = values.Value(match.start(1), match.end(1), match[1], True)
-    telling = values.has_random_part(value.text) or values.stands_out(value.text, expected=True)
-    return [values.whole(text, value)] if telling and values.keeps_promise(value, promise(match[2])) else ()
+    accepted = _is_telling(value.text) and values.keeps_promise(value, promise(match[2]))
+    return [values.whole(text, value)] if accepted else ()
+
+
+def _is_telling(value: bytes) -> bool:
+    return values.has_random_part(value) or values.stands_out(value, expected=True)
 
 
 def setting(_text: bytes, match: Match) -> Iterable[Span]:
