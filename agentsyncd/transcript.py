@@ -52,8 +52,8 @@ class Excerpt(Struct, frozen=True):
     end: int | None = None
 
 
-def _null() -> None:
-    """Return None. As a default factory, it makes an optional field be written as null, not omitted."""
+_null: Callable[[], None] = type(None)
+"""As a default factory, it makes an optional field be written as null, not omitted."""
 
 
 class _Event(Struct, kw_only=True, tag_field="type", rename="camel", omit_defaults=True, gc=False):

@@ -165,11 +165,13 @@ def record_id_hashes(agent: str, record_ids: Iterable[str]) -> list[int]:
     return sorted(int.from_bytes(digest[:8], signed=True) for digest in digests)
 
 
+@lru_cache(maxsize=64)
 def pseudonym_key(salt: bytes, address: str) -> bytes:
     """Derive the key for one recipient's pseudonyms, so that two of them cannot join what they were sent."""
     return hmac.digest(salt, os.fsencode(address), "sha256")
 
 
+@lru_cache(maxsize=64)
 def submitter_pseudonym(key: bytes) -> str:
     """Derive the name under which the recipient with this `pseudonym_key` knows the sender."""
     return f"anon_{hmac.digest(key, b'submitter', 'sha256').hex()[:16]}"

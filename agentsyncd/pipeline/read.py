@@ -141,7 +141,7 @@ class SessionReader:
         if self._summary:
             return self._summary
         session = self.session
-        named = NamedPaths(self._patterns(), lambda: self.transcript.provenance, self._projects.places)
+        named = NamedPaths(self._patterns(), lambda: self.transcript.provenance, self._projects)
         self._summary = found = summarize_events(self.transcript, self._ctx.salt, named, share)
         self._provenance = replace(self.transcript.provenance, ancestors=self._ancestors())
         # A parent's log need not name a sub-agent whose report it holds. `#nosync` is about the child alone.

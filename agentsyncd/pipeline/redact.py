@@ -88,7 +88,8 @@ class PayloadBuilder:
         """Find all that any of the profiles must mask, in the reader's own pass if that is to come."""
         session, redactor, done = reader.session, self.warm(), []
         self._projects.renew(session.written_at)
-        key = fingerprints.cache_key(self._ctx.salt, session.agent, session.session_id)
+        is_long = session.size > LONG_BYTES
+        key = fingerprints.cache_key(self._ctx.salt, session.agent, session.session_id) if is_long else None
 
         def analyze(events: Iterator[Event] | None = None) -> None:
             run = partial(
@@ -96,7 +97,7 @@ class PayloadBuilder:
                 reader.transcript,
                 profiles,
                 session=session.id,
-                cache_key=key if session.size > LONG_BYTES else None,
+                cache_key=key,
                 events=events,
             )
             done.append(self._learned.analyze(run))

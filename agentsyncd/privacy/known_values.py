@@ -10,13 +10,11 @@ from itertools import chain
 from typing import NamedTuple
 from urllib.parse import quote_plus, unquote_to_bytes
 
-from ahocorasick_rs import BytesAhoCorasick, Implementation
-
 from agentsyncd.privacy.detect import shapes
-from agentsyncd.privacy.detect.batch import DEFAULT_SIZES
 from agentsyncd.privacy.detect.decoding import decode_base64
 from agentsyncd.privacy.detect.rules import Detector, Finding
 from agentsyncd.privacy.detect.values import is_password
+from agentsyncd.privacy.needles import Needles
 
 _PIECE = 8
 _LEAST_PART = 12
@@ -28,8 +26,6 @@ _MOST_SOUGHT_WHOLE = 10_000
 _HEAD = 5
 _MOST_SHARING = 8
 _LONGEST_NEEDLE = 4096
-_MOST_DFA_BYTES = 4000
-"""A full table searches three times as fast, but is slow to build for many needles."""
 
 
 class KnownValue(NamedTuple):
@@ -96,7 +92,7 @@ class _Copy(NamedTuple):
     """It counts only as a whole word."""
 
 
-class _Needles:
+class _Candidates:
     """Finds where some needles may be. With many, only their heads are sought, which takes little memory."""
 
     def __init__(self, needles: Iterable[bytes], count: int, window: int) -> None:
@@ -107,10 +103,10 @@ class _Needles:
         for needle in (each for each in needles if len(each) <= _LONGEST_NEEDLE):
             if len(needle) not in (seen := sizes.get(head := needle[:head_size], ())):
                 sizes[head] = shared.setdefault(seen := (*seen, len(needle)), seen)
-        self._search, self._sizes, self._window = automaton(list(sizes)), list(sizes.values()), window
+        self._search, self._sizes = Needles(sizes, window), list(sizes.values())
 
-    def candidates(self, text: bytes) -> Iterator[tuple[int, int]]:
-        for index, start, _ in matches(self._search, text, self._window):
+    def spans(self, text: bytes) -> Iterator[tuple[int, int]]:
+        for index, start, _ in self._search.matches(text):
             for size in self._sizes[index]:
                 if start + size <= len(text):
                     yield start, start + size
@@ -120,7 +116,7 @@ class KnownValueSearch:
     """Finds the other copies of known values: whole, in part or encoded."""
 
     def __init__(self, known: Mapping[bytes, Detector], window: int) -> None:
-        self._known, self._window = known, window
+        self._known = known
         self._spelled: dict[bytes, _Copy] = {}
         """The spellings other than the values themselves."""
         self._pieces: dict[bytes, list[tuple[bytes, int]]] = {}
@@ -132,9 +128,9 @@ class KnownValueSearch:
             if len(self._pieces) + len(self._spelled) + len(plain) <= _MOST_PIECES:
                 self._index_spellings(value, detector)
         needles = chain(plain, self._spelled)
-        self._whole = _Needles(needles, len(plain) + len(self._spelled), window)
+        self._whole = _Candidates(needles, len(plain) + len(self._spelled), window)
         self._piece_list = list(self._pieces.values())
-        self._piece_search = automaton(list(self._pieces))
+        self._piece_search = Needles(self._pieces, window)
 
     def _index_spellings(self, value: bytes, detector: Detector) -> None:
         for text in sorted(spellings(value) - {value}):
@@ -167,7 +163,7 @@ class KnownValueSearch:
 
     def find(self, text: bytes) -> Iterator[Finding]:
         """Yield each copy in the text, under the value that it is a copy of."""
-        for start, end in self._whole.candidates(text):
+        for start, end in self._whole.spans(text):
             found = text[start:end]
             detector = self._known[found] if found in self._known and _can_be_told_apart(found) else None
             if detector and (not _is_bounded(found, detector) or _is_whole_word(text, start, end)):
@@ -177,7 +173,7 @@ class KnownValueSearch:
             ):
                 yield Finding(start, end, self._known[copy.value], copy.value)
         covered = 0
-        for index, start, end in matches(self._piece_search, text, self._window):
+        for index, start, end in self._piece_search.matches(text):
             if end > covered and (part := self._longest_part(text, start, index)):
                 yield part
                 covered = part.end
@@ -234,31 +230,3 @@ def _is_whole_word(text: bytes, start: int, end: int) -> bool:
             or (after.isdigit() and text[end - 1 : end].isdigit())
         )
     return not (before.isalnum() or after.isalnum()) or text[start - 2 : start] == b"-p"
-
-
-def automaton(needles: list[bytes]) -> BytesAhoCorasick | None:
-    """Build a search for all the needles at once, or return None if there are none."""
-    if not needles:
-        return None
-    is_small = sum(map(len, needles)) <= _MOST_DFA_BYTES
-    return BytesAhoCorasick(needles, implementation=Implementation.DFA if is_small else None)
-
-
-def matches(
-    search: BytesAhoCorasick | None, text: bytes, window: int = DEFAULT_SIZES.search_window
-) -> Iterator[tuple[int, int, int]]:
-    """Yield the needle's index, the start and the end of each match.
-
-    Matches may overlap, since one that the caller rejects must not hide another. A long text is searched in
-    windows, so that its matches never make one huge list.
-    """
-    if search is None:
-        return
-    if len(text) <= 2 * window:
-        yield from search.find_matches_as_indexes(text, overlapping=True)
-        return
-    for base in range(0, len(text), window):
-        part = text[base : base + window + _LONGEST_NEEDLE]
-        for index, start, end in search.find_matches_as_indexes(part, overlapping=True):
-            if start < window:
-                yield index, base + start, base + end

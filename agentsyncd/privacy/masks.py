@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from functools import lru_cache
 
 MASK = re.compile(rb"\[REDACTED:[a-z0-9-]{1,64}:\d{1,9}\]")
 PSEUDONYM = r"(?:user|host|person|email|owner|name|device|repo|commit)_[0-9a-f]{8}"
@@ -25,8 +26,14 @@ def mask(detector: str, number: int) -> bytes:
 
 def hashed_id(key: bytes, raw: str) -> str:
     """Return the hash that stands in for an id, for the recipient with this pseudonym key."""
-    digest = hashlib.sha256(key).digest()
-    return hashlib.blake2s(raw.encode(errors="replace"), key=digest, digest_size=12, person=b"id").hexdigest()
+    digest = _id_hash(key).copy()
+    digest.update(raw.encode(errors="replace"))
+    return digest.hexdigest()
+
+
+@lru_cache(maxsize=8)
+def _id_hash(key: bytes) -> hashlib.blake2s:
+    return hashlib.blake2s(key=hashlib.sha256(key).digest(), digest_size=12, person=b"id")
 
 
 def is_pseudonym(value: bytes) -> bool:

@@ -10,12 +10,10 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
-from ahocorasick_rs import BytesAhoCorasick
-
 from agentsyncd.privacy.detect.rules import Detector, Finding, vocabulary
 from agentsyncd.privacy.identity import IdentityHint, is_ordinary
-from agentsyncd.privacy.known_values import automaton, matches
 from agentsyncd.privacy.masks import hashed_id
+from agentsyncd.privacy.needles import Needles
 
 ID = Detector("id", "identity")
 
@@ -248,13 +246,13 @@ def _spellings(hint: IdentityHint) -> Spellings:
 
 
 @lru_cache(maxsize=32)
-def _name_search(hints: tuple[IdentityHint, ...]) -> tuple[BytesAhoCorasick | None, Spellings]:
-    """Most sessions of one machine have the same hints, so the automaton is kept."""
+def _name_search(hints: tuple[IdentityHint, ...]) -> tuple[Needles, Spellings]:
+    """Most sessions of one machine have the same hints, so the search is kept."""
     table: dict[bytes, Spelling] = {}
     for hint in hints:
         for needle, spelling in _spellings(hint):
             table.setdefault(needle, spelling)
-    return automaton(list(table)), list(table.items())
+    return Needles(table), list(table.items())
 
 
 class Names:
@@ -268,7 +266,7 @@ class Names:
             if size >= _SHORTEST_ID and head.isascii():
                 sizes.setdefault(head.encode(), []).append(size)
         self._ids, self._id_sizes = ids, list(sizes.values())
-        self._id_search = automaton(list(sizes))
+        self._id_search = Needles(sizes)
 
     def needles(self) -> Iterator[tuple[bytes, object]]:
         """Yield each text that `find` seeks, with what it takes it for."""
@@ -278,11 +276,11 @@ class Names:
     def find(self, text: bytes) -> list[Finding]:
         """Return each spelling of a known name or id in the text."""
         found = []
-        for index, start, end in matches(self._search, text.lower()):
+        for index, start, end in self._search.matches(text.lower()):
             detector, name, boundary, lead, trail = self._spellings[index][1]
             if boundary is Boundary.ANYWHERE or _has_boundaries(text, start, end, boundary):
                 found.append(Finding(start + lead, end - trail, detector, name))
-        for index, start, _ in matches(self._id_search, text):
+        for index, start, _ in self._id_search.matches(text):
             for size in self._id_sizes[index]:
                 raw = text[start : start + size]
                 known = raw.decode(errors="replace") in self._ids and not raw.isalpha()

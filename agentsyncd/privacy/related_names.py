@@ -9,12 +9,10 @@ import re
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 
-from ahocorasick_rs import BytesAhoCorasick
-
 from agentsyncd.privacy.detect.people import is_full_name, is_ordinary
 from agentsyncd.privacy.detect.rules import expand, vocabulary
 from agentsyncd.privacy.identity import IdentityHint
-from agentsyncd.privacy.known_values import automaton, matches
+from agentsyncd.privacy.needles import Needles
 
 _BEFORE, _AFTER = 60, 48
 _SURNAME = re.compile(expand(r" (?:(?:[A-Z]\.|van|von|der|den|de) )*(<<name_word>>)(?![\w(=])").encode())
@@ -31,7 +29,7 @@ def related_hints(text: bytes, hints: Collection[IdentityHint], directory: str) 
     search, roles = _search(frozenset(hint for hint in hints if hint.role in ("user", "person", "repo")))
     folders = set(re.split(rb"[^a-z]+", directory.lower().encode(errors="replace")))
     seen = set()
-    for index, start, end in matches(search, text.lower()):
+    for index, start, end in search.matches(text.lower()):
         is_repo = roles[index] == "repo"
         # A home path recurs on thousands of lines, so the cheap tests come first.
         if text[start - 1 : start] != b"/" if is_repo else text[end : end + 1] == b"/":
@@ -47,13 +45,13 @@ def related_hints(text: bytes, hints: Collection[IdentityHint], directory: str) 
 
 
 @lru_cache(maxsize=32)
-def _search(hints: frozenset[IdentityHint]) -> tuple[BytesAhoCorasick | None, list[str]]:
+def _search(hints: frozenset[IdentityHint]) -> tuple[Needles, list[str]]:
     roles = {}
     for role, text in sorted(hints):
         name = (text.rpartition("/")[2] if role == "repo" else text).lower().encode(errors="replace")
         if name and (role == "repo" or (b" " not in name and not is_ordinary(name))):
             roles[name] = role
-    return automaton(list(roles)), list(roles.values())
+    return Needles(roles), list(roles.values())
 
 
 def _beside_login(before: bytes, login: bytes, after: bytes, folders: set[bytes]) -> Iterator[IdentityHint]:

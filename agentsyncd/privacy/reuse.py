@@ -15,7 +15,7 @@ from agentsyncd.payload import DAMAGE
 from agentsyncd.privacy.analysis import Analysis
 from agentsyncd.privacy.detect.decoding import search_decoded
 from agentsyncd.privacy.detect.rules import Detector, Finding
-from agentsyncd.privacy.known_values import automaton, matches
+from agentsyncd.privacy.needles import Needles
 from agentsyncd.privacy.rewrite import Rewriter
 from agentsyncd.privacy.session_cache import DIGEST_BYTES, Checkpoint, SessionCache, WrittenPayload
 from agentsyncd.transcript import Metrics
@@ -54,10 +54,10 @@ class Reuse:
         if not known <= self._known.keys():
             return
         new = {needle[:_LONGEST_NEEDLE].lower() for key, needle in self._known.items() if key not in known}
-        search = automaton(sorted(filter(None, new)))
+        search = Needles(sorted(filter(None, new)))
 
         def find_new(text: bytes) -> list[Finding]:
-            first = next(matches(search, text.lower()), None)
+            first = next(search.matches(text.lower()), None)
             return [Finding(first[1], first[2], _NEW, b"")] if first else []
 
         chunks = self._chunks(last_payload, earlier.checkpoints)

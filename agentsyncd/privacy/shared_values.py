@@ -14,8 +14,6 @@ from functools import lru_cache
 from itertools import chain, compress, islice, repeat
 from zlib import crc32
 
-from ahocorasick_rs import BytesAhoCorasick
-
 from agentsyncd.config.profiles import Profile
 from agentsyncd.payload import ValueHash, ValueKind, read_events
 from agentsyncd.privacy.detect import shapes, values
@@ -23,7 +21,8 @@ from agentsyncd.privacy.detect.batch import DEFAULT_SIZES, TextBatch, batches
 from agentsyncd.privacy.detect.people import is_ordinary
 from agentsyncd.privacy.detect.rules import Detector, Finding
 from agentsyncd.privacy.identity import IdentityHint
-from agentsyncd.privacy.known_values import automaton, matches, spellings
+from agentsyncd.privacy.known_values import spellings
+from agentsyncd.privacy.needles import Needles
 from agentsyncd.privacy.user_patterns import Allowed
 
 _LONGEST_VALUE = 512
@@ -150,7 +149,7 @@ class SharedValues:
         few = list(islice(sought, _MOST_SOUGHT_DIRECTLY + 1))
         if len(few) <= _MOST_SOUGHT_DIRECTLY and all(each.digest in self._words for each in few):
             anchors = sorted({self._words[each.digest] for each in few})
-            hits, standing = list(matches(_search_for(*anchors), plain)), set()
+            hits, standing = list(_search_for(*anchors).matches(plain)), set()
             for index, start, end in hits:
                 if index not in standing and _stands_as_word(plain, start, end):
                     standing.add(index)
@@ -161,7 +160,7 @@ class SharedValues:
         checksums = map(_CHECKSUM_BITS.__and__, map(crc32, words, repeat(self._seed)))
         likely = compress(words, map(self._checksums.__contains__, checksums))
         anchors = sorted({word for word in likely if self._anchor(word) in self._by_anchor})
-        return anchors, matches(automaton(anchors), plain)
+        return anchors, Needles(anchors).matches(plain)
 
     def _alike(self, value: bytes, by_digest: dict[bytes, list[ValueHash]]) -> Iterator[ValueHash]:
         yield from (each for each in by_digest.get(self._digest(value), ()) if each.kind != "name")
@@ -189,8 +188,8 @@ class SharedValues:
 
 
 @lru_cache(maxsize=8)
-def _search_for(*anchors: bytes) -> BytesAhoCorasick | None:
-    return automaton(list(anchors))
+def _search_for(*anchors: bytes) -> Needles:
+    return Needles(anchors)
 
 
 def _stands_as_word(plain: bytes, start: int, end: int) -> bool:

@@ -15,6 +15,8 @@ from agentsyncd.store.rows import Row
 
 R = TypeVar("R", bound=Row)
 _PLAIN = (int, float, str, int | None, float | None, str | None, bool | None)
+_RECENT_ROWS = 256
+"""A row is read again before each step. If it has not changed, it need not be decoded again."""
 
 
 def storable(text: str) -> str:
@@ -32,6 +34,7 @@ class Table(Generic[R]):
         self._database = database
         self._fields = self.record.__struct_fields__
         self._select = f"SELECT {', '.join(f't.{field}' for field in self._fields)} FROM {self.name} t"
+        self._load = functools.lru_cache(_RECENT_ROWS)(self._to_record)
         self._insert = (
             f"INSERT INTO {self.name} ({', '.join(self._fields[1:])}) "
             f"VALUES ({', '.join('?' * (len(self._fields) - 1))})"
@@ -62,7 +65,7 @@ class Table(Generic[R]):
     def _first(self, clauses: str, *arguments: Any) -> R | None:
         return next(iter(self._where(f"{clauses} LIMIT 1", *arguments)), None)
 
-    def _load(self, row: Sequence[Any]) -> R:
+    def _to_record(self, row: Sequence[Any]) -> R:
         values = dict(zip(self._fields, row, strict=True))
         for field, read in _readers(self.record):
             values[field] = read(values[field])

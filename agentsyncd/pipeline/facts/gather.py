@@ -74,6 +74,12 @@ class ProjectReader:
         self._store, self._config = store, config
         self._wants_remotes = remotes or needs_remotes(config)
         self._projects: dict[str, Project | Unknown | None] = {}
+        self._existing: set[str] = set()
+
+    def exists(self, directory: str) -> bool:
+        """Return whether a directory is known to be there."""
+        self._project(directory)
+        return directory in self._existing
 
     def places(self, directory: str) -> set[str]:
         """Return a directory, its real path, and for a git worktree the same place in the main checkout."""
@@ -126,6 +132,8 @@ class ProjectReader:
         if isinstance(found, Unknown):
             return found
         (project, repository, exists), stored = found, self._store.projects.find(directory)
+        if exists:
+            self._existing.add(directory)
         if not exists and (stored or project.remotes != NO_REMOTE):
             return stored
         if repository and self._wants_remotes:

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from agentsyncd.adapters.named_paths import in_command
 from agentsyncd.pipeline.facts.disk import ask_each
+from agentsyncd.pipeline.facts.gather import ProjectReader
 from agentsyncd.pipeline.facts.opt_out import exists
 from agentsyncd.policy.matching import normalize_path, touches
 from agentsyncd.transcript import Provenance, ToolCall
@@ -30,7 +31,8 @@ _RELATIVE = re.compile(
 )
 _CHANGE_OF_DIRECTORY = re.compile(r"""(?:\bcd|\bpushd|\s-C) +["']?([^\s"'`<>|;&)\0]{1,1024})""")
 _NAME = re.compile(r"\.?\w[^/\0]{0,254}")
-_WORD_BREAKS = str.maketrans(dict.fromkeys("\"'`=()<>|;&,:", " "))
+_WORD_BREAKS = bytes.maketrans(b"\"'`=()<>|;&,:", b" " * 13)
+_NESTED = (dict, list, tuple)
 PATHS_AT_ONCE = 20_000
 OPENING_CHARS = 400
 """Markers are looked for in every session, so only this much of each text in a call is searched."""
@@ -40,14 +42,10 @@ class NamedPaths:
     """Notes, for each pattern, whether the session names a path that it matches."""
 
     def __init__(
-        self,
-        patterns: Collection[str],
-        provenance: Callable[[], Provenance],
-        elsewhere: Callable[[str], Iterable[str]],
+        self, patterns: Collection[str], provenance: Callable[[], Provenance], projects: ProjectReader
     ) -> None:
-        """`elsewhere` gives the other places that a working directory stands for."""
         self._matches = dict.fromkeys(patterns, False)
-        self._provenance, self._elsewhere = provenance, elsewhere
+        self._provenance, self._projects = provenance, projects
         self._waiting: set[str] = set()
         self._words: set[str] = set()
         self._openings: set[str] = set()
@@ -55,14 +53,13 @@ class NamedPaths:
     def folders(self) -> set[str]:
         """Return the folders that the session names within its working directories, or the home folder."""
         provenance, home = self._provenance(), os.path.expanduser("~")
-        found = ask_each(exists, filter(None, map(normalize_path, provenance.directories)))
-        if not (directories := [directory for directory, is_there in found.items() if is_there is True]):
+        logged = filter(None, map(normalize_path, provenance.directories))
+        if not (directories := list(filter(self._projects.exists, logged))):
             return set()
         texts = [*self._openings, *provenance.paths]
-        words = {
-            *" ".join(texts).replace("\\n", " ").translate(_WORD_BREAKS).split(),
-            *(text for text in texts if text.startswith(("/", "~"))),
-        }
+        # As bytes, since one character outside ASCII makes `str.translate` fifty times as slow.
+        joined = " ".join(texts).replace("\\n", " ").encode(errors="replace").translate(_WORD_BREAKS)
+        words = {*joined.decode().split(), *(text for text in texts if text.startswith(("/", "~")))}
         named = {_with_home(word.rpartition("/")[0]) for word in words if "/" in word and word.isprintable()}
         folders = {os.path.normpath(os.path.join(each, folder)) for each in directories for folder in named}
         within = tuple(f"{each}/" for each in (home, *directories))
@@ -70,7 +67,7 @@ class NamedPaths:
 
     def __call__(self, call: ToolCall) -> None:
         if len(self._openings) < PATHS_AT_ONCE:
-            self._openings.update(text[:OPENING_CHARS] for text in _strings(call.input) if "/" in text)
+            self._openings.update([text[:OPENING_CHARS] for text in _strings(call.input) if "/" in text])
         if not all(self._matches.values()):
             for text in _strings(call.input):
                 self._add(paths_in(text))
@@ -100,7 +97,7 @@ class NamedPaths:
         self._try(waiting.difference(relative), os.path.expanduser("~"))
         for directory in filter(None, map(normalize_path, self._provenance().directories)):
             inside = [path[len(directory) + 1 :] for path in waiting if path.startswith(f"{directory}/")]
-            for place in {directory, *self._elsewhere(directory)}:
+            for place in self._projects.places(directory):
                 self._try({os.path.normpath(f"{place}/{path}") for path in (*relative, *inside)}, place)
                 self._try_words(words, place)
 
@@ -150,11 +147,16 @@ def _commands(arguments: Any) -> Iterator[str]:
         yield from (text.partition("<<")[0] for text in _strings(arguments.get(key)))
 
 
-def _strings(value: Any) -> Iterator[str]:
-    """Yield the texts in a call's input. A key counts if it could be a path, as in a map of edited files."""
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list | tuple):
-        keys = [key for key in value if "/" in str(key)] if isinstance(value, dict) else []
-        for item in (*keys, *value.values()) if isinstance(value, dict) else value:
-            yield from _strings(item)
+def _strings(value: Any) -> list[str]:
+    """Return the texts in a call's input. A key counts if it could be a path, as in a map of edited files."""
+    items: Iterable[Any]
+    if isinstance(value, dict):
+        found, items = [key for key in value if type(key) is str and "/" in key], value.values()
+    else:
+        found, items = [], value if isinstance(value, list | tuple) else (value,)
+    for item in items:
+        if isinstance(item, str):
+            found.append(item)
+        elif isinstance(item, _NESTED):
+            found += _strings(item)
+    return found
