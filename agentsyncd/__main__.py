@@ -1,5 +1,7 @@
 """The entry point of `agentsyncd` and `python -m agentsyncd`."""
 
+import atexit
+import gc
 import sys
 
 
@@ -10,6 +12,7 @@ def main() -> None:
             "agentsyncd does not run on Windows itself. Install it in WSL, and name your Windows logs in its "
             'config: under [sources.claude-code], write roots = ["/mnt/c/Users/NAME/.claude"].'
         )
+    atexit.register(gc.freeze)  # Python's last search for garbage takes a tenth of a short command's time.
     from agentsyncd import cli
 
     cli.main()

@@ -109,7 +109,7 @@ class Bench:
 
     def turn(self):
         """One more turn on a long session with two folder destinations, against its first sync."""
-        for agent, other in ((".claude", ".codex"), (".codex", ".claude")):
+        for agent, other, shell in ((".claude", ".codex", "Bash"), (".codex", ".claude", "shell_command")):
             shares = []
             for _ in range(SPEED_ROUNDS):
                 machine = self.machine("--megabytes", 0, "--giant", 100)
@@ -119,7 +119,7 @@ class Bench:
                 shutil.rmtree(machine.home / other)
                 log = continued(machine, next(machine.home.glob(f"{agent}/**/*.jsonl")))
                 first = self.command(machine, "sync")
-                log.turn("Now rename the module.")
+                log.turn("Now rename the module.").tool(shell, {"command": "git mv old.py new.py"})
                 more = self.command(machine, "sync")
                 assert [row["revision"] for row in machine.json("list")] == [2, 2]
                 shares.append(100 * more.cpu / first.cpu)

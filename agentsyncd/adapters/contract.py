@@ -145,6 +145,8 @@ class AdapterContext(Struct, frozen=True, kw_only=True):
     its files. Listing more is always right, only slower."""
     keeps_file_contents: bool = False
     """No profile in force drops file contents, so `parse` may save the work of marking them."""
+    cache: Path | None = None
+    """A file in which `parse` may keep offsets and hashes of this session, never text, for its next call."""
     limits: Limits = Limits()
 
 

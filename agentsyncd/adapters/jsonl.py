@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import Any, Generic, TypeVar
@@ -44,33 +44,24 @@ class Reader(Generic[T]):
         self, file: LogFile, limits: Limits, metrics: Metrics, *, vetted: bool = False
     ) -> Iterator[tuple[bytes, T]]:
         """Each record with its JSON. `vetted` says that an earlier pass has checked the nesting."""
-        return chain.from_iterable(self._batches(file, limits, metrics, vetted))
-
-    def _batches(
-        self, file: LogFile, limits: Limits, metrics: Metrics, vetted: bool
-    ) -> Iterator[Iterable[tuple[bytes, T]]]:
-        lines: list[bytes] = []
-        try:
-            for lines in logfile.batches(file, limits):
-                try:
-                    records = list(map(self._decode, lines))
-                    is_sound = vetted or not json_repair.any_nests_deeper(lines, limits.max_nesting)
-                except _REFUSED:
-                    is_sound = False
-                yield (
-                    zip(lines, records, strict=True)
-                    if is_sound
-                    else self.decode(lines, file, limits, metrics)
-                )
-        except logfile.BrokenArchive:
-            if not lines:
-                raise
-            metrics.unreadable_lines += 1
+        return chain.from_iterable(
+            self.decode(lines, file, limits, metrics, vetted=vetted)
+            for lines in line_batches(file, limits, metrics)
+        )
 
     def decode(
-        self, lines: list[bytes], file: LogFile, limits: Limits, metrics: Metrics
+        self, lines: list[bytes], file: LogFile, limits: Limits, metrics: Metrics, *, vetted: bool = False
     ) -> Iterator[tuple[bytes, T]]:
         """The records in some pieces of a log, each piece taken by itself."""
+        with suppress(*_REFUSED):
+            records = list(map(self._decode, lines))
+            if vetted or not json_repair.any_nests_deeper(lines, limits.max_nesting):
+                return zip(lines, records, strict=True)
+        return self._decode_each(lines, file, limits, metrics)
+
+    def _decode_each(
+        self, lines: list[bytes], file: LogFile, limits: Limits, metrics: Metrics
+    ) -> Iterator[tuple[bytes, T]]:
         for line in lines:
             try:
                 record = self._decode(line)
@@ -129,6 +120,18 @@ class Reader(Generic[T]):
         with suppress(LimitExceeded):
             return self.repair(line, file, limits, Metrics())
         return []
+
+
+def line_batches(file: LogFile, limits: Limits, metrics: Metrics) -> Iterator[list[bytes]]:
+    """Yield a log's lines, some at a time. The lost end of a compressed one counts as a damaged line."""
+    lines: list[bytes] = []
+    try:
+        for lines in logfile.batches(file, limits):
+            yield lines
+    except logfile.BrokenArchive:
+        if not lines:
+            raise
+        metrics.unreadable_lines += 1
 
 
 def _too_deep(file: LogFile, limits: Limits) -> LimitExceeded:

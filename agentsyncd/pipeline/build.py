@@ -19,7 +19,7 @@ from agentsyncd.pipeline.crashes import CrashMarker
 from agentsyncd.pipeline.facts.gather import ProjectReader
 from agentsyncd.pipeline.quota import SpoolQuota, is_disk_full
 from agentsyncd.pipeline.read import SessionReader
-from agentsyncd.pipeline.redact import LONG_BYTES, PayloadBuilder
+from agentsyncd.pipeline.redact import PayloadBuilder
 from agentsyncd.pipeline.resend.exposure import search_for
 from agentsyncd.pipeline.scan import is_unchanged
 from agentsyncd.policy.facts import Cause
@@ -86,7 +86,7 @@ class SessionBuild:
             for target, delivery in self._deliveries
             if delivery.payload and delivery.state in (State.SENT, State.APPROVED, State.HELD)
         ]
-        if profiles and session.size > LONG_BYTES:
+        if profiles and self.reader.cache_key:
             self._begin_redacting()
             self._early = profiles, self._builder.analyze(self.reader, profiles)
         else:

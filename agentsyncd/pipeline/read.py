@@ -20,9 +20,11 @@ from agentsyncd.pipeline.facts.gather import ProjectReader, facts_in_log, with_e
 from agentsyncd.pipeline.facts.named_paths import NamedPaths
 from agentsyncd.policy.decide import watched_patterns
 from agentsyncd.policy.facts import Facts
+from agentsyncd.privacy.session_cache import cache_path
 from agentsyncd.store.rows import Reading, SessionRow
 from agentsyncd.transcript import Event, Message, Provenance, ToolCall, Transcript
 
+LONG_BYTES = 4_000_000
 KEEP_BYTES = 12_000_000
 """A session with fewer bytes of events than this stays in memory for the later passes."""
 
@@ -116,8 +118,17 @@ class SessionReader:
         if agent not in installed().adapters:
             raise AgentSyncError(f"the adapter {agent} is not installed, or could not be loaded")
         keeps = all(profile.content.file_contents for profile in self.profiles)
-        context = replace(context_for(agent, self._ctx.config), keeps_file_contents=keeps)
+        key = self.cache_key
+        cache = cache_path(self._ctx.store.home.cache, key).with_suffix(".adapter") if key else None
+        context = replace(context_for(agent, self._ctx.config), keeps_file_contents=keeps, cache=cache)
         return installed().adapters[agent].parse(self.session.ref, context)
+
+    @cached_property
+    def cache_key(self) -> bytes | None:
+        """The key under which the work on a long log is cached, for when it has grown."""
+        session = self.session
+        is_long = session.size > LONG_BYTES
+        return fingerprints.cache_key(self._ctx.salt, session.agent, session.session_id) if is_long else None
 
     def _patterns(self) -> set[str]:
         return watched_patterns(self._ctx.config.rules, self._ctx.config.profiles.values())

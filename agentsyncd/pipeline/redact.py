@@ -33,8 +33,6 @@ from agentsyncd.transcript import Event, Submitter, iso_time
 if TYPE_CHECKING:
     from agentsyncd.privacy.redactor import Analysis, Redactor
 
-LONG_BYTES = 4 * MEGABYTE
-"""The work on a longer log is cached, for when it has grown."""
 _COMPILING = "compiling the rules that find secrets, which takes a few seconds and is done once"
 
 
@@ -88,8 +86,6 @@ class PayloadBuilder:
         """Find all that any of the profiles must mask, in the reader's own pass if that is to come."""
         session, redactor, done = reader.session, self.warm(), []
         self._projects.renew(session.written_at)
-        is_long = session.size > LONG_BYTES
-        key = fingerprints.cache_key(self._ctx.salt, session.agent, session.session_id) if is_long else None
 
         def analyze(events: Iterator[Event] | None = None) -> None:
             run = partial(
@@ -97,7 +93,7 @@ class PayloadBuilder:
                 reader.transcript,
                 profiles,
                 session=session.id,
-                cache_key=key,
+                cache_key=reader.cache_key,
                 events=events,
             )
             done.append(self._learned.analyze(run))

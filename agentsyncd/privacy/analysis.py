@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
-from itertools import accumulate, islice
+from itertools import accumulate, islice, takewhile
 from operator import itemgetter
 
 from isal.isal_zlib import compress, crc32, decompress
@@ -16,18 +16,20 @@ from agentsyncd.errors import GateRefused
 from agentsyncd.payload import ValueHash
 from agentsyncd.privacy.detect.batch import BufferSizes, TextBatch, batches, encoded
 from agentsyncd.privacy.detect.conversation import ConversationDetector
-from agentsyncd.privacy.detect.decoding import BatchFindings, DecodeStep, has_base64
+from agentsyncd.privacy.detect.decoding import BatchFindings, has_base64, search_decoded
 from agentsyncd.privacy.detect.kingfisher import Kingfisher
 from agentsyncd.privacy.detect.rules import Detector, Finding, Kind
 from agentsyncd.privacy.detect.scanner import RuleScanner
 from agentsyncd.privacy.identity import IdentityHint, log_hints, text_hints
 from agentsyncd.privacy.known_values import KnownValues
 from agentsyncd.privacy.masks import is_pseudonym
+from agentsyncd.privacy.needles import Needles
 from agentsyncd.privacy.related_names import related_hints
 from agentsyncd.privacy.reread import EarlierRedaction
 from agentsyncd.privacy.session_cache import MOST_VALUES, SessionCache
 from agentsyncd.transcript import Event, ToolCall, ToolResult, Transcript
 
+_NEEDLE = Detector("needle")
 _MOST_HINTS = 5000
 _MOST_PACKED_BYTES = 32 << 20
 
@@ -100,6 +102,8 @@ class Analysis:
         """A file taught a value after some batches had been searched."""
         self.digests: list[bytes] = []
         """With a cache, a hash of each batch's events and findings."""
+        self._events_digest = b""
+        """With a cache, a hash of all the events so far."""
         self.unread: dict[Kind, GateRefused] = {}
         """For each kind of finding, why a file that tells of it could not be read."""
         self.ids: set[str] = set()
@@ -111,6 +115,7 @@ class Analysis:
         """The last batches, which are all that a small or a grown session needs again."""
         self._packed: list[bytes] = []
         self._packed_bytes = 0
+        self._without: dict[frozenset[bytes], int] = {}
 
     def unread_batches(self, events: Iterable[Event] | None = None) -> Iterator[TextBatch]:
         """Yield the batches of events, and last the batch of labels. Each must be passed to `learn`."""
@@ -174,7 +179,7 @@ class Analysis:
     def learn(self, batch: TextBatch, detected: BatchFindings) -> None:
         """Remember the values and names in the next batch, with those that neighbouring events give away."""
         kept, seen = [], set[tuple[Detector, bytes]]()
-        for finding in _without_lesser(detected.findings + self._conversation.find(batch)):
+        for finding in _without_lesser(detected.findings + self._in_conversation(batch)):
             if not finding.detector.high and is_pseudonym(finding.value):
                 continue
             if finding.detector.kind != "identity":
@@ -195,10 +200,21 @@ class Analysis:
         if self.cache and len(self.known_values) > MOST_VALUES:
             self.cache = None
         if self.cache and batch.events:
-            self.digests.append(self.cache.digest_of(batch.events, kept))
+            self.digests.append(self.cache.digest_of(self._events_digest, kept))
             if self.cache.payloads and self._packed_bytes < _MOST_PACKED_BYTES:
                 self._packed.append(compress(batch.text, 1))
                 self._packed_bytes += len(self._packed[-1])
+
+    def _in_conversation(self, batch: TextBatch) -> list[Finding]:
+        if not self.cache:
+            return self._conversation.find(batch)
+        self._events_digest = self.cache.digest_of(self._events_digest, batch.events)
+        if found := self.cache.earlier(batch.text, self._events_digest):
+            self._conversation.skip(batch)
+        else:
+            found = BatchFindings(self._conversation.find(batch), [], 0, False)
+            self.cache.keep(batch.text, self._events_digest, found)
+        return found.findings
 
     def add_outside_hints(self, hints: Iterable[IdentityHint]) -> None:
         """Add names from outside the events. They hold for the batches that have been read too."""
@@ -217,11 +233,22 @@ class Analysis:
         yield from map(decompress, self._packed)
         yield from (batch.text for batch, _ in self.batches(len(self._packed)))
 
-    def text_of(self, number: int) -> tuple[bytes, list[DecodeStep]] | None:
-        """Return a batch's text and how to decode it, if that can be had without reading the log again."""
-        if number >= len(self._packed):
-            return None
-        return decompress(self._packed[number]), self._findings[number].steps
+    def batches_without(self, needles: frozenset[bytes]) -> int:
+        """Return how many of the first batches are known to have none of these lower-case needles.
+
+        It looks only at text that can be had without reading the log again.
+        """
+        if needles not in self._without:
+            search = Needles(sorted(needles))
+
+            def first_in(text: bytes) -> list[Finding]:
+                first = islice(search.matches(text.lower()), 1)
+                return [Finding(start, end, _NEEDLE, b"") for _, start, end in first]
+
+            texts = zip(map(decompress, self._packed), self._findings, strict=False)
+            clear = takewhile(lambda each: not search_decoded(each[0], each[1].steps, first_in), texts)
+            self._without[needles] = sum(1 for _ in clear)
+        return self._without[needles]
 
     def _note_hints(self, hints: list[IdentityHint], *, is_guess: bool = False) -> None:
         for hint in hints:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import compress, pairwise
+from operator import ne
 
 from agentsyncd.errors import GateRefused
 from agentsyncd.privacy.detect.batch import TextBatch, encoded
@@ -31,8 +33,9 @@ class Gate:
         """
         found = self._high_confidence.find(batch.text)
         if clean:
-            changed = [new for new, old in zip(batch.strings, clean.strings, strict=True) if new != old]
-            if not self._kingfisher.find(TextBatch(changed).text, has_base64=has_base64):
+            spans = compress(pairwise(batch.starts), map(ne, batch.strings, clean.strings))
+            changed = b"".join([batch.text[start:end] for start, end in spans])
+            if not self._kingfisher.find(changed, has_base64=has_base64):
                 return found
         return found + self._kingfisher.find(batch.text, has_base64=has_base64)
 

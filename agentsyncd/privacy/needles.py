@@ -36,9 +36,6 @@ class Needles:
         self._longest = max(map(len, self._needles), default=0)
         self._is_small = sum(map(len, self._needles)) <= _MOST_DFA_BYTES
 
-    def __bool__(self) -> bool:
-        return bool(self._needles)
-
     @cached_property
     def _table(self) -> BytesAhoCorasick:
         return BytesAhoCorasick(self._needles, implementation=Implementation.DFA if self._is_small else None)

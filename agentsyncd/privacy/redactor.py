@@ -97,7 +97,7 @@ class Redactor:
         What `session` itself has taught is not sought, so that a second analysis equals the first. With a
         `cache_key`, the work is saved for when the session has grown. `events` is a pass that is under way.
         """
-        cache = SessionCache(self._cache / "sessions", cache_key) if cache_key else None
+        cache = SessionCache(self._cache, cache_key) if cache_key else None
         new = partial(
             Analysis, transcript, kinds_for(profiles), self._scanner, self._machine, self._sizes, None, cache
         )

@@ -13,14 +13,11 @@ from typing import BinaryIO
 
 from agentsyncd.payload import DAMAGE
 from agentsyncd.privacy.analysis import Analysis
-from agentsyncd.privacy.detect.decoding import search_decoded
-from agentsyncd.privacy.detect.rules import Detector, Finding
 from agentsyncd.privacy.needles import Needles
 from agentsyncd.privacy.rewrite import Rewriter
 from agentsyncd.privacy.session_cache import DIGEST_BYTES, Checkpoint, SessionCache, WrittenPayload
 from agentsyncd.transcript import Metrics
 
-_NEW = Detector("new")
 _LONGEST_NEEDLE = 64
 
 
@@ -54,20 +51,12 @@ class Reuse:
         if not known <= self._known.keys():
             return
         new = {needle[:_LONGEST_NEEDLE].lower() for key, needle in self._known.items() if key not in known}
-        search = Needles(sorted(filter(None, new)))
-
-        def find_new(text: bytes) -> list[Finding]:
-            first = next(search.matches(text.lower()), None)
-            return [Finding(first[1], first[2], _NEW, b"")] if first else []
-
+        search, digests = Needles(sorted(new := new - {b""})), self._analysis.digests
+        clear = digests[: self._analysis.batches_without(frozenset(new))] if new else digests
         chunks = self._chunks(last_payload, earlier.checkpoints)
-        for number, (checkpoint, chunk) in enumerate(zip(earlier.checkpoints, chunks, strict=False)):
-            if self._analysis.digests[number : number + 1] != [checkpoint.source]:
+        for digest, checkpoint, chunk in zip(clear, earlier.checkpoints, chunks, strict=False):
+            if digest != checkpoint.source or (new and any(search.matches(chunk.lower()))):
                 break
-            if search:
-                text = self._analysis.text_of(number)
-                if not text or find_new(chunk) or search_decoded(*text, find_new):
-                    break
             self.checkpoints.append(checkpoint)
             yield chunk
         if self.checkpoints:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -94,7 +94,9 @@ class Rewriter:
             if finding.value in self.known or self.wants(finding.detector, finding.value)
         ]
         if self.copies or self._names or self._patterns or self.words:
-            found += search_decoded(batch.text, findings.steps, partial(self._search, batch.text, set(found)))
+            found += search_decoded(
+                batch.text, findings.steps, partial(self._search, batch.text, sorted(found))
+            )
         limits = plan.limits
         if self._before:
             found = _outside_stand_ins(batch.text, found)
@@ -125,10 +127,10 @@ class Rewriter:
                     strings[index] = self.pseudonyms.without_commits(string)
         return strings
 
-    def _search(self, source: bytes, seen: set[Finding], text: bytes) -> list[Finding]:
-        """Search `source`, less what has been `seen` in it, or a text that was decoded from it."""
+    def _search(self, source: bytes, seen: list[Finding], text: bytes) -> list[Finding]:
+        """Search `source`, less what is in the sorted list `seen`, or a text that was decoded from it."""
         copies = self.copies.find(text) if self.copies else ()
-        found = [copy for copy in copies if text is not source or copy not in seen]
+        found = [copy for copy in copies if text is not source or not _is_in(seen, copy)]
         if self.words:
             found += [
                 Finding(start, end, _WORD, word.encode(errors="replace"))
@@ -180,6 +182,12 @@ class Rewriter:
         name = self.known.get(value, detector).id
         self.counts[name] += 1
         return mask(name, number + (self._before.last_mask if self._before else 0))
+
+
+def _is_in(ordered: list[Finding], finding: Finding) -> bool:
+    """Return whether a sorted list has the finding. A set would take seven times the memory."""
+    at = bisect_left(ordered, finding)
+    return at < len(ordered) and ordered[at] == finding
 
 
 def _outside_stand_ins(text: bytes, found: list[Finding]) -> list[Finding]:

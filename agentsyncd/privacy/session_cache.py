@@ -77,11 +77,16 @@ class _Contents(Struct):
     payloads: dict[bytes, WrittenPayload] = {}
 
 
-class SessionCache:
-    """One session's file in `folder`. `key` comes from the installation's salt and the session's id."""
+def cache_path(cache: Path, key: bytes) -> Path:
+    """Return a session's file. Any file beside it is deleted too, once it has long been left alone."""
+    return cache / "sessions" / hashlib.sha256(key).hexdigest()[:32]
 
-    def __init__(self, folder: Path, key: bytes) -> None:
-        self._path = folder / hashlib.sha256(key).hexdigest()[:32]
+
+class SessionCache:
+    """One session's file under `cache`. `key` comes from the installation's salt and the session's id."""
+
+    def __init__(self, cache: Path, key: bytes) -> None:
+        self._path = cache_path(cache, key)
         self._keyed = hashlib.sha256(key + f"\0{__version__} {rules_version()}\0".encode())
         self._earlier = _Contents()
         with suppress(OSError, msgspec.DecodeError):
@@ -106,16 +111,25 @@ class SessionCache:
 
     def findings(self, text: bytes, search: object, find: Callable[[], BatchFindings]) -> BatchFindings:
         """Return what `find` gives for a text. `search` stands for all else that this depends on."""
+        if not (found := self.earlier(text, search)):
+            self.keep(text, search, found := find())
+        return found
+
+    def earlier(self, text: bytes, search: object) -> BatchFindings | None:
+        """Return what the last redaction found in this text by this search, if it made it."""
+        if not (stored := self._earlier.findings.get(key := self._key(text, search))):
+            return None
+        self._findings[key] = stored
+        return _with_values(stored, text)
+
+    def keep(self, text: bytes, search: object, found: BatchFindings) -> None:
+        if stored := _without_values(found, text):
+            self._findings[self._key(text, search)] = stored
+
+    def _key(self, text: bytes, search: object) -> bytes:
         if text is not self._last_text[0]:
             self._last_text = text, self.digest(text)
-        key = self.digest_of(self._last_text[1], search)
-        if stored := self._earlier.findings.get(key):
-            self._findings[key] = stored
-            return _with_values(stored, text)
-        found = find()
-        if stored := _without_values(found, text):
-            self._findings[key] = stored
-        return found
+        return self.digest_of(self._last_text[1], search)
 
     def save(self) -> None:
         """Write the file, and delete those of sessions that have long been left alone."""

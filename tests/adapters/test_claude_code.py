@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from agentsyncd.adapters.claude_code import ClaudeCodeAdapter
+from agentsyncd.adapters.claude_code import ClaudeCodeAdapter, tree
 from agentsyncd.testing import without_file_contents
 from tests.adapters.logs import (
     FIXTURES,
@@ -52,8 +52,9 @@ def test_a_log_too_large_to_keep_reads_like_a_small_one(read):
     assert said(read(CHAT[1], *padding, CHAT[0], *CHAT)) == ["Hello", "Hi"]
 
 
-def test_a_log_of_very_many_records_is_put_in_order_like_a_short_one(read):
-    padding = [{"type": "progress", "uuid": f"p{n}"} for n in range(21_000)]
+def test_a_log_of_very_many_records_is_put_in_order_like_a_short_one(read, monkeypatch):
+    monkeypatch.setattr(tree, "_FEW", 100)
+    padding = [{"type": "progress", "uuid": f"p{n}"} for n in range(2000)]
     again = turn("user", "u2", "a1", "Oops"), turn("user", "u3", "a1", "Again")
     transcript = read(CHAT[1], CHAT[0], *padding, *CHAT, *again)
     assert said(transcript) == ["Hello", "Hi", "Oops", "Again"]

@@ -12,7 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from agentsyncd.adapters.registry import installed
-from agentsyncd.pipeline import build, read, redact, worker
+from agentsyncd.pipeline import read, worker
 from agentsyncd.pipeline.facts import disk
 from agentsyncd.privacy.detect.batch import BufferSizes
 from agentsyncd.privacy.redactor import Redactor
@@ -193,8 +193,7 @@ def test_a_value_stays_known_to_the_session_that_no_longer_says_what_it_is(machi
 def test_a_long_session_that_grows_is_read_once_and_comes_out_as_without_a_cache(
     machine, rig, monkeypatch, agent
 ):
-    monkeypatch.setattr(build, "LONG_BYTES", 0)
-    monkeypatch.setattr(redact, "LONG_BYTES", 0)
+    monkeypatch.setattr(read, "LONG_BYTES", 0)
     monkeypatch.setattr(read, "KEEP_BYTES", 0)
     monkeypatch.setattr(Redactor.__init__, "__defaults__", (BufferSizes(500, 2000), operator.call))
     machine.send_to(out := machine.folder("out"), profile="research", archive=True)

@@ -81,6 +81,12 @@ class Growing:
         for _ in range(2):
             self.events.append(assistant(FILLER * 20))
 
+    def question(self):
+        self.events.append(assistant(FILLER * 20 + "What is the database password?"))
+        self.events += [Reasoning(text=FILLER * 20), Reasoning(text=FILLER * 20)]
+        self.check()
+        self.events.append(user(self.make("Zq{lower:4}7{lower:3}")))
+
     def rewind(self):
         at = self.rng.randrange(len(self.events))
         self.events[at:] = [replace(event, abandoned=True) for event in self.events[at:]]
@@ -150,6 +156,7 @@ STEPS = [
     "secrets",
     "secrets",
     "early_id",
+    "question",
     "rewind",
     "cut",
     "new_title",
@@ -202,7 +209,7 @@ def test_the_cache_holds_no_value_and_may_be_damaged(session):
     session.turn(token := session.make("ghp_{alnum:36}"), "\nann@kestrel:~$ ls", "mail oriel@corp.io")
     before = set(session.cache.glob("sessions/*"))
     session.check()
-    path = session_cache.SessionCache(session.cache / "sessions", session.key)._path
+    path = session_cache.cache_path(session.cache, session.key)
     stored = path.read_bytes()
     assert path not in before
     values = [*session.bare, token[4:], "kestrel", "oriel", "tests again", session.ids[0][6:]]

@@ -117,6 +117,16 @@ class CodexLog(Log):
             self._record("event_msg", type="task_complete"),
         )
 
+    def tool(self, name, arguments, output="ok"):
+        call = {"call_id": f"call_{uuid.uuid4().hex[:24]}"}
+        return self.write(
+            self._record(
+                "response_item", type="function_call", name=name, arguments=json.dumps(arguments), **call
+            ),
+            self._record("response_item", type="function_call_output", output=output, **call),
+            self._record("event_msg", type="task_complete"),
+        )
+
 
 def spawned_by(parent):
     """The header fields of a Codex sub-agent."""

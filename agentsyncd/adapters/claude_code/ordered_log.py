@@ -6,12 +6,15 @@ import heapq
 from collections.abc import Iterator
 from itertools import islice, repeat
 from operator import itemgetter
+from pathlib import Path
 
 from agentsyncd.adapters.claude_code import attachments
 from agentsyncd.adapters.claude_code.records import READER, TITLES, Record, best_title, text_of
-from agentsyncd.adapters.claude_code.tree import Tree
+from agentsyncd.adapters.claude_code.saved_tree import SavedTree
+from agentsyncd.adapters.claude_code.tree import Tree, lasting_hash
 from agentsyncd.adapters.contract import LogFile
 from agentsyncd.adapters.fields import remember, utc_time
+from agentsyncd.adapters.jsonl import line_batches
 from agentsyncd.adapters.logfile import rewritten
 from agentsyncd.config.model import Limits
 from agentsyncd.transcript import Metrics
@@ -43,11 +46,11 @@ class _Queue:
                 self._removed[taken] = text
                 self.absorbed.add(taken)
 
-    def follow(self, record: Record) -> None:
-        """Take note of a record that may repeat a queued prompt."""
+    def follow(self, record: Record) -> bool:
+        """Take note of a record that may repeat a queued prompt. Return False if it has changed nothing."""
         if not self._waiting and not self._removed:
             self.is_used = False
-        elif record.type == "assistant":
+        elif record.type == "assistant" and self._removed:
             self._removed.clear()
         elif record.type == "user" and not record.is_tool_traffic():
             text = hash(text_of(record.said))
@@ -57,6 +60,9 @@ class _Queue:
         elif record.type == "attachment" and (prompt := attachments.queued_prompt(record)) is not None:
             text, oldest = hash(text_of(prompt)), next(iter(self._removed), -1)
             self._logged(_find(self._removed, text, _find(self._waiting, text, oldest)))
+        else:
+            return False
+        return True
 
     def _logged(self, position: int) -> None:
         self._seen.add(position)
@@ -93,37 +99,66 @@ class Log:
     It is usually one file. A session that moved while it was open elsewhere has two with one id.
     """
 
-    def __init__(self, files: list[LogFile], limits: Limits) -> None:
+    def __init__(self, files: list[LogFile], limits: Limits, cache: Path | None = None) -> None:
+        """The index of a long log is kept in the file `cache`, for when the log has grown."""
         self.files = files
-        self.tree = Tree()
+        cache = cache if len(files) == 1 and files[0].size > _SMALL else None
+        self.tree = Tree(lasting_hash if cache else hash)
         self.first = Record()
         """The first record that has a uuid."""
         self._limits = limits
-        self._records: list[Record] | None = []
-        damage, queue, size = Metrics(), _Queue(), 0
-        titles: dict[tuple[str, str | None], Record] = {}
-        for position, (file, (line, record)) in enumerate(self._read(damage, vetted=False)):
-            self.tree.add(position, record, file)
-            if not self.first.uuid:
-                self.first = record
-            if record.type == "queue-operation":
-                queue.operate(position, record)
-            elif record.type in TITLES and record.title:
-                remember(titles, (record.type, record.leaf_uuid), record)
-            elif queue.is_used:
-                queue.follow(record)
-            if self._records is not None:
-                self._records.append(record)
-                if (size := size + len(line) + 400) > _SMALL:
-                    self._records = None
+        self._records: list[Record] | None = None
+        self._queue, damage = _Queue(), Metrics()
+        self._titles: dict[tuple[str, str | None], Record] = {}
+        if cache:
+            self._index_with(SavedTree(cache, self.tree, limits), damage)
+        else:
+            self._index(damage)
         self.tree.finish()
         self.unreadable = damage.unreadable_lines
-        self.absorbed = queue.absorbed
+        self.absorbed = self._queue.absorbed
         # A summary often describes another session.
-        own = [
-            each for each in titles.values() if each.type != "summary" or (each.leaf_uuid or "") in self.tree
-        ]
-        self.title = best_title(reversed(own))
+        titles = reversed(self._titles.values())
+        self.title = best_title(t for t in titles if t.type != "summary" or (t.leaf_uuid or "") in self.tree)
+
+    def _index(self, damage: Metrics) -> None:
+        records, size = [], 0
+        for position, (file, (line, record)) in enumerate(self._read(damage, vetted=False)):
+            self.tree.add(position, record, file)
+            self._note(position, record)
+            if (size := size + len(line) + 400) <= _SMALL:
+                records.append(record)
+        self._records = records if size <= _SMALL else None
+
+    def _index_with(self, saved: SavedTree, damage: Metrics) -> None:
+        file, limits = self.files[0], self._limits
+        for lines in line_batches(file, limits, damage):
+            start, damaged = len(self.tree), damage.unreadable_lines
+            if (noted := saved.restore(lines)) is not None:
+                again = READER.decode([lines[at] for at in noted], file, limits, damage, vetted=True)
+                for at, (_, record) in zip(noted, again, strict=True):
+                    self._note(start + at, record)
+                continue
+            decoded, noted = list(READER.decode(lines, file, limits, damage)), []
+            for at, (_, record) in enumerate(decoded):
+                self.tree.add(start + at, record, 0)
+                if self._note(start + at, record):
+                    noted.append(at)
+            if damaged == damage.unreadable_lines and [data for data, _ in decoded] == lines:
+                saved.note(noted)
+        saved.save()
+
+    def _note(self, position: int, record: Record) -> bool:
+        """Take note of a record if it is the first, a title or the queue's concern. Return whether it is."""
+        if is_first := not self.first.uuid:
+            self.first = record
+        if record.type == "queue-operation":
+            self._queue.operate(position, record)
+        elif record.type in TITLES and record.title:
+            remember(self._titles, (record.type, record.leaf_uuid), record)
+        elif not (self._queue.is_used and self._queue.follow(record)):
+            return is_first
+        return True
 
     def _read(self, damage: Metrics, *, vetted: bool) -> Iterator[tuple[int, _Line]]:
         logs = [READER.read(file, self._limits, damage, vetted=vetted) for file in self.files]

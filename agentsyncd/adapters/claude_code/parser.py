@@ -44,7 +44,7 @@ class SessionLogs:
         sidecars.check_subagents_listed(ref)
         logs = conversations(ref, limits)
         main = logs.pop("", [])
-        self.main = Log(main, limits) if main else None
+        self.main = Log(main, limits, ctx.cache) if main else None
         self._originals = set(forks.originals(main[0], self.main.first, limits)) if self.main else set()
         self.subagents: dict[str, list[LogFile]] = {}
         self.spawned_by: dict[str, str] = {}

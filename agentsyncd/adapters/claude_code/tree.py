@@ -8,8 +8,12 @@ from __future__ import annotations
 import heapq
 from array import array
 from collections import defaultdict
+from collections.abc import Callable
+from hashlib import blake2s
 from itertools import repeat
 from operator import gt, ne
+
+from msgspec import Struct
 
 from agentsyncd.adapters.claude_code import messages
 from agentsyncd.adapters.claude_code.records import Record
@@ -17,11 +21,26 @@ from agentsyncd.adapters.claude_code.records import Record
 NOWHERE = -1
 _FARTHEST = 1000
 """How many records may wait for a parent that was written after them."""
-_FEW = 20_000
+_FEW = 100_000
 """Up to this many records are indexed in a dict."""
 
 # An aside is no step of the main conversation: an attachment, a notice, an inline subagent's record.
-_ASIDE, _STEP, _REPLY, _COMMAND, _PROMPT = range(5)
+# A restart is a prompt with no parent.
+_ASIDE, _STEP, _REPLY, _COMMAND, _PROMPT, _RESTART = range(6)
+_ID_BYTES = 8
+
+
+class Nodes(Struct, array_like=True):
+    """The arrays of a tree of one file, as bytes."""
+
+    ids: bytes = b""
+    parent_ids: bytes = b""
+    kinds: bytes = b""
+
+
+def lasting_hash(uuid: str) -> int:
+    """Hash a uuid alike in every process. `hash` is quicker, and differs from one to the next."""
+    return int.from_bytes(blake2s(uuid.encode(errors="replace"), digest_size=_ID_BYTES).digest(), signed=True)
 
 
 def _user_kind(record: Record) -> int:
@@ -58,13 +77,13 @@ class _CompactIndex:
 class Tree:
     """Orders a log's records and finds those taken back. Give it each with `add`, then call `finish`."""
 
-    def __init__(self) -> None:
+    def __init__(self, hash_of: Callable[[str], int] = hash) -> None:
+        self._hash = hash_of
         self._ids = array("q")
         """For a record without a uuid, a hash of its position."""
         self._parent_ids = array("q")
         self._kinds = bytearray()
         self._files = array("H")
-        self._restarts: set[int] = set()
         self._index: dict[int, int] | _CompactIndex = {}
         self.parents = array("i")
         self.order = array("i")
@@ -86,18 +105,30 @@ class Tree:
             kind = _STEP if record.subtype == "compact_boundary" else _ASIDE
         # Versions too old for `promptId` also begin a new chain on /clear, which takes nothing back.
         elif (kind := _user_kind(record)) == _PROMPT and not parent and record.prompt_id:
-            self._restarts.add(position)
-        self._ids.append(hash(record.uuid or (position,)))
-        self._parent_ids.append(hash(parent) if parent else 0)
+            kind = _RESTART
+        self._ids.append(self._hash(record.uuid) if record.uuid else hash((position,)))
+        self._parent_ids.append(self._hash(parent) if parent else 0)
         self._kinds.append(kind)
         self._files.append(file)
 
+    @property
+    def nodes(self) -> Nodes:
+        return Nodes(self._ids.tobytes(), self._parent_ids.tobytes(), bytes(self._kinds))
+
+    def extend(self, nodes: Nodes, count: int) -> None:
+        """Add the next records from the nodes of an earlier tree, which began as this one does."""
+        start, end = len(self), len(self) + count
+        self._ids.frombytes(nodes.ids[start * _ID_BYTES : end * _ID_BYTES])
+        self._parent_ids.frombytes(nodes.parent_ids[start * _ID_BYTES : end * _ID_BYTES])
+        self._kinds += nodes.kinds[start:end]
+        self._files.extend(repeat(0, count))
+
     def __contains__(self, uuid: str) -> bool:
-        return self._index.get(hash(uuid), NOWHERE) != NOWHERE
+        return self._index.get(self._hash(uuid), NOWHERE) != NOWHERE
 
     def holds(self, position: int, record: Record) -> bool:
         """Whether this is the record that was at that position."""
-        return self._ids[position] == hash(record.uuid or (position,))
+        return self._ids[position] == (self._hash(record.uuid) if record.uuid else hash((position,)))
 
     def finish(self) -> None:
         """Work out `order`, `replayed` and `abandoned`."""
@@ -152,7 +183,7 @@ class Tree:
             return
         latest = array("i", [NOWHERE]) * len(self)  # The last prompt or reply that descends from each.
         for position in reversed(self.order):
-            if self._kinds[position] in (_PROMPT, _REPLY):
+            if self._kinds[position] in (_PROMPT, _RESTART, _REPLY):
                 latest[position] = max(latest[position], position)
             if (parent := self.parents[position]) != NOWHERE:
                 latest[parent] = max(latest[parent], latest[position])
@@ -166,7 +197,7 @@ class Tree:
 
     def _rival_prompts(self) -> list[list[int]]:
         """Return each group of prompts that follow one and the same step, in one file."""
-        if self._kinds.count(_COMMAND) + self._kinds.count(_PROMPT) < 2:
+        if sum(map(self._kinds.count, (_COMMAND, _PROMPT, _RESTART))) < 2:
             return []
         steps = array("i", [NOWHERE]) * len(self)  # The nearest step at or above each record.
         first: dict[tuple[int, int], int] = {}
@@ -176,7 +207,7 @@ class Tree:
             kind, parent = kinds[position], parents[position]
             step = NOWHERE if parent == NOWHERE else steps[parent]
             steps[position] = position if kind or parent == NOWHERE else step
-            if kind >= _COMMAND and (step != NOWHERE or position in self._restarts):
+            if kind >= _COMMAND and (step != NOWHERE or kind == _RESTART):
                 place = (step, self._files[position])
                 if (earlier := first.setdefault(place, position)) != position:
                     rivals.setdefault(place, [earlier]).append(position)

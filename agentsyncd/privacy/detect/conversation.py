@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 from agentsyncd.privacy.detect import people, prose, questions, shapes, values
@@ -13,7 +14,7 @@ from agentsyncd.privacy.detect.decoding import SEPARATOR
 from agentsyncd.privacy.detect.rules import Detector, Finding, Span, compile_bytes, expand
 from agentsyncd.privacy.detect.scanner import RuleScanner
 from agentsyncd.privacy.detect.variable_names import ExpectedSecret, expected_secret
-from agentsyncd.transcript import Message, ToolCall, ToolResult
+from agentsyncd.transcript import Event, Message, ToolCall, ToolResult
 
 _ANSWER = Detector("password-in-answer", weak=True)
 _TYPED = Detector("typed-password")
@@ -88,7 +89,6 @@ class ConversationDetector:
         self._scanner = scanner
         self._question = b""
         self._last_output = b""
-        self._prompted = False
         self._calls: dict[str, bytes] = {}
         self._asked: tuple[str, list[questions.Question]] | None = None
         """The last call that put questions to the user, and those."""
@@ -96,30 +96,51 @@ class ConversationDetector:
     def find(self, batch: TextBatch) -> list[Finding]:
         """Return the findings in the next batch."""
         found: list[Finding] = []
-        for number, event in enumerate(batch.events):
-            first, stop = batch.firsts[number], batch.firsts[number + 1]
+        for event, (first, stop) in zip(batch.events, pairwise(batch.firsts), strict=True):
             if type(event) is ToolResult:
-                found += self._people(batch, first, event)
-                found += self._result(batch, first, event)
+                if not event.is_error and (call := self._calls.get(event.call_id)):
+                    found += _in_result(batch, first, call)
                 if self._asked and self._asked[0] == event.call_id:
                     found += _in_form(batch, first, self._asked[1])
             elif type(event) is ToolCall:
-                found += self._call(batch, first, stop, event)
-                if asked := questions.in_call(event.input):
-                    self._asked = event.call_id, asked
-                    self._question = b" ".join(each.text for each in asked)[-_SHORT:]
+                found += self._call(batch, first, stop)
                 if not _is_plain(event.input):
                     found += self._in_structure(batch, first, event.input)
-            elif type(event) is Message and event.role == "assistant":
-                self._question = batch.strings[first][-_SHORT:]
             elif type(event) is Message and event.role == "user":
                 found += self._answer(batch, first)
+            self._remember(batch, event, first, stop)
         return found
 
+    def skip(self, batch: TextBatch) -> None:
+        """Pass over the next batch, whose findings are known."""
+        for event, (first, stop) in zip(batch.events, pairwise(batch.firsts), strict=True):
+            self._remember(batch, event, first, stop)
+
+    def _remember(self, batch: TextBatch, event: Event, first: int, stop: int) -> None:
+        if type(event) is ToolResult:
+            self._calls.pop(event.call_id, None)
+            self._last_output = batch.strings[first][-160:].strip() or self._last_output
+        elif type(event) is ToolCall:
+            if len(self._calls) >= _MOST_OPEN_CALLS:
+                del self._calls[next(iter(self._calls))]
+            start = batch.starts[first]
+            self._calls[event.call_id] = batch.text[start : min(batch.starts[stop], start + _SHORT)]
+            if asked := questions.in_call(event.input):
+                self._asked = event.call_id, asked
+                self._question = b" ".join(each.text for each in asked)[-_SHORT:]
+        elif type(event) is Message and event.role == "assistant":
+            self._question = batch.strings[first][-_SHORT:]
+        elif type(event) is Message and event.role == "user":
+            self._last_output = b""  # The question stands until the agent speaks again.
+
+    def _is_prompted(self) -> bool:
+        """Return whether the last output ends by asking for a credential."""
+        tail = self._last_output
+        return bool(_PROMPT_END.search(tail[-14:]) and _PROMPT.search(tail.lower()))
+
     def _answer(self, batch: TextBatch, index: int) -> Iterator[Finding]:
-        question, prompted = self._question.lower(), self._prompted
+        question, prompted = self._question.lower(), self._is_prompted()
         refused = self._last_output and _REFUSED.search(self._last_output)
-        self._last_output, self._prompted = b"", False  # The question stands until the agent speaks again.
         mentioned = _MENTION.search(question)
         if not (prompted or mentioned or refused):
             return
@@ -129,66 +150,21 @@ class ConversationDetector:
             return
         yield from _in_answer(batch, start, end, question, prompted=prompted)
 
-    def _call(self, batch: TextBatch, first: int, stop: int, call: ToolCall) -> Sequence[Finding]:
+    def _call(self, batch: TextBatch, first: int, stop: int) -> Sequence[Finding]:
         start, end = batch.starts[first], batch.starts[stop]
-        if len(self._calls) >= _MOST_OPEN_CALLS:
-            del self._calls[next(iter(self._calls))]
-        text = self._calls[call.call_id] = batch.text[start : min(end, start + _SHORT)]
-        if end - start > _SHORT or not (self._prompted or b"\n\n\xff" in text or b"\r\n\xff" in text):
+        if end - start > _SHORT:
             return ()
-        spans = [span for index in range(first, stop) if (span := self._typed(batch, index))]
-        if self._prompted:
+        prompted, text = self._is_prompted(), batch.text[start:end]
+        if not (prompted or b"\n\n\xff" in text or b"\r\n\xff" in text):
+            return ()
+        spans = [span for index in range(first, stop) if (span := _typed(batch, index, prompted=prompted))]
+        if prompted:
             scripted = (
                 typed.span(typed.lastindex or 0)
                 for typed in _TYPED_IN_SCRIPT.finditer(batch.text, start, end)
             )
             spans += [span for span in scripted if _is_typed(batch.text[slice(*span)])]
-        return [_finding(batch, *span, _TYPED._replace(weak=not self._prompted)) for span in spans]
-
-    def _typed(self, batch: TextBatch, index: int) -> Span | None:
-        """A string that is one line of input to a running program."""
-        line = _ONE_LINE.fullmatch(batch.text, *batch.span_of(index))
-        if not line:
-            return None
-        telling = b" " not in line[1] and values.looks_like_password(line[1])
-        entered = bool(line[2])
-        typed = (telling or (entered and _is_typed(line[1]))) if self._prompted else telling and entered
-        return line.span(1) if typed else None
-
-    def _people(self, batch: TextBatch, index: int, result: ToolResult) -> Sequence[Finding]:
-        call = self._calls.get(result.call_id, b"")
-        if result.is_error or not (b"git " in call or b"gh " in call):
-            return ()
-        names = dict.fromkeys(people.names_in_output(call, batch.strings[index]))
-        return [Finding(*batch.span_of(index), Detector(role, "identity"), name) for role, name in names]
-
-    def _result(self, batch: TextBatch, index: int, result: ToolResult) -> Sequence[Finding]:
-        output = batch.strings[index]
-        call = self._calls.pop(result.call_id, b"")
-        if tail := output[-160:].strip():
-            self._last_output = tail
-            self._prompted = bool(_PROMPT_END.search(tail[-14:]) and _PROMPT.search(tail.lower()))
-        if len(output) > _LONGEST_PRINTED or result.is_error:
-            return ()
-        start, end = batch.span_of(index)
-        if b"kv get" in call or b"vault read" in call:
-            rows = _STORE_ROW.finditer(batch.text, start, end)
-            return [_finding(batch, *row.span(1), _PRINTED) for row in rows if _is_obvious_secret(row[1])]
-        if output.count(b"\n") > (8 if len(output) <= _SHORT else 1):
-            return ()
-        if len(call) < 200 and len(output) < 300 and (asked := _PRINTS_IDENTITY.search(call)):
-            role = "host" if asked[1] else "user" if asked[2] else "person"
-            last = output.rstrip().rpartition(b"\n")[2]
-            if 0 < len(last) < 64 and (role == "person" or b" " not in last):
-                return [Finding(start, end, Detector(role, "identity"), last)]
-        if not _has_lone_word(output) or not _PRINTS_SECRET.search(call) or _PRINTS_OTHER.search(call):
-            return ()
-        named = _PRINTS_VARIABLE.search(call) or _PRINTS_PASSWORD.search(call) or _READS_STORE.search(call)
-        return [
-            _finding(batch, *word.span(1), _PRINTED._replace(weak=not named))
-            for word in _LONE_WORD.finditer(batch.text, start, end)
-            if _is_printed(word[1], call, alone=b"\n" not in output.strip())
-        ]
+        return [_finding(batch, *span, _TYPED._replace(weak=not prompted)) for span in spans]
 
     def _in_structure(self, batch: TextBatch, first: int, tool_input: Any) -> list[Finding]:
         """Judge the values of an input by their keys, and read its lists of arguments as commands."""
@@ -202,6 +178,48 @@ class ConversationDetector:
                         finding._replace(start=start + finding.start, end=start + finding.end)
                     )
         return walker.found
+
+
+def _typed(batch: TextBatch, index: int, *, prompted: bool) -> Span | None:
+    """A string that is one line of input to a running program."""
+    line = _ONE_LINE.fullmatch(batch.text, *batch.span_of(index))
+    if not line:
+        return None
+    telling = b" " not in line[1] and values.looks_like_password(line[1])
+    entered = bool(line[2])
+    typed = (telling or (entered and _is_typed(line[1]))) if prompted else telling and entered
+    return line.span(1) if typed else None
+
+
+def _in_result(batch: TextBatch, index: int, call: bytes) -> list[Finding]:
+    """Find the names and secrets in a result that its call gives away."""
+    output, found = batch.strings[index], []
+    if b"git " in call or b"gh " in call:
+        names = dict.fromkeys(people.names_in_output(call, output))
+        found = [Finding(*batch.span_of(index), Detector(role, "identity"), name) for role, name in names]
+    return found + _printed(batch, index, call) if len(output) <= _LONGEST_PRINTED else found
+
+
+def _printed(batch: TextBatch, index: int, call: bytes) -> list[Finding]:
+    output, (start, end) = batch.strings[index], batch.span_of(index)
+    if b"kv get" in call or b"vault read" in call:
+        rows = _STORE_ROW.finditer(batch.text, start, end)
+        return [_finding(batch, *row.span(1), _PRINTED) for row in rows if _is_obvious_secret(row[1])]
+    if output.count(b"\n") > (8 if len(output) <= _SHORT else 1):
+        return []
+    if len(call) < 200 and len(output) < 300 and (asked := _PRINTS_IDENTITY.search(call)):
+        role = "host" if asked[1] else "user" if asked[2] else "person"
+        last = output.rstrip().rpartition(b"\n")[2]
+        if 0 < len(last) < 64 and (role == "person" or b" " not in last):
+            return [Finding(start, end, Detector(role, "identity"), last)]
+    if not _has_lone_word(output) or not _PRINTS_SECRET.search(call) or _PRINTS_OTHER.search(call):
+        return []
+    named = _PRINTS_VARIABLE.search(call) or _PRINTS_PASSWORD.search(call) or _READS_STORE.search(call)
+    return [
+        _finding(batch, *word.span(1), _PRINTED._replace(weak=not named))
+        for word in _LONE_WORD.finditer(batch.text, start, end)
+        if _is_printed(word[1], call, alone=b"\n" not in output.strip())
+    ]
 
 
 def _in_form(batch: TextBatch, index: int, asked: list[questions.Question]) -> Iterator[Finding]:
