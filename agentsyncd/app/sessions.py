@@ -38,7 +38,7 @@ def resolve(app: App, given: str) -> int:
 
 def short_ids(app: App) -> dict[str, str]:
     """Return, for each session's id, the shortest beginning that names it."""
-    return ids.short_ids(session_id for _, session_id in app.store.sessions.ids())
+    return ids.short_ids(app.store.sessions.session_ids())
 
 
 def known_ids(home: Home) -> list[str]:

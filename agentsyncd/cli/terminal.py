@@ -11,6 +11,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 import click
@@ -123,19 +124,13 @@ def print_table(
     the end of its line in a pipe.
     """
     columns = [_one_line_each(column) for column in zip(head, *rows, strict=True)]
-    widths = [max(map(width_of, set(column))) for column in columns[:-1]]
     is_terminal = sys.stdout.isatty()
+    columns[:-1] = [_padded(column, colours if is_terminal else {}) for column in columns[:-1]]
+    widths = [width_of(click.unstyle(column[0])) for column in columns[:-1]]
     if is_terminal:
         room = max(shutil.get_terminal_size().columns - sum(widths) - len(GAP) * len(widths), 12)
         columns[-1] = [cut_to(cell, room) for cell in columns[-1]]
-    for number, width in enumerate(widths):
-        padded = {
-            cell: (style(cell, fg=colours[cell]) if cell in colours else cell)
-            + " " * (width - width_of(cell))
-            for cell in set(columns[number])
-        }
-        columns[number] = [padded[cell] for cell in columns[number]]
-    lines = [GAP.join(cells).rstrip() for cells in zip(*columns, strict=True)]
+    lines = list(map(str.rstrip, map(GAP.join, zip(*columns, strict=True))))
     indent = " " * (widths[0] + len(GAP))
     endings = {
         note: "\n" + style(wrap(one_line(note), indent), dim=True)
@@ -146,13 +141,29 @@ def print_table(
     }
     for number, note in enumerate(notes, 1):
         lines[number] += endings[note] if note else ""
-    click.echo("\n".join([style(lines[0], bold=True), *lines[1:]]))
+    lines[0] = style(lines[0], bold=True) if is_terminal else lines[0]
+    click.echo("\n".join(lines), color=True)  # A pipe's lines have no style to search for.
 
 
-def _one_line_each(cells: Sequence[str]) -> list[str]:
-    """A long table repeats most of its cells, so each distinct one is worked on once."""
+def _one_line_each(cells: Sequence[str]) -> Sequence[str]:
+    """Put each cell on one line. A long table's columns are mostly so already, or repeat their cells."""
+    if (joined := f" {' '.join(filter(None, cells))} ").isprintable() and "  " not in joined:
+        return cells
     lines = {cell: one_line(cell) for cell in set(cells)}
     return [lines[cell] for cell in cells]
+
+
+def _padded(cells: Sequence[str], colours: Mapping[str, str]) -> list[str]:
+    """Bring a column's cells to one width."""
+    if colours.keys().isdisjoint(cells) and "".join(cells).isascii():
+        return list(map(str.ljust, cells, repeat(max(map(len, cells)))))
+    widths = {cell: width_of(cell) for cell in set(cells)}
+    width = max(widths.values())
+    padded = {
+        cell: (style(cell, fg=colours[cell]) if cell in colours else cell) + " " * (width - own)
+        for cell, own in widths.items()
+    }
+    return [padded[cell] for cell in cells]
 
 
 def width_of(text: str) -> int:

@@ -35,6 +35,10 @@ class Sessions(Table[SessionRow]):
         rows = self._database.rows("SELECT agent, session_id, id FROM sessions ORDER BY written_at DESC")
         return {(agent, session_id): row_id for agent, session_id, row_id in rows}
 
+    def session_ids(self) -> list[str]:
+        """Return the agents' own ids, in no order."""
+        return [session_id for (session_id,) in self._database.rows("SELECT session_id FROM sessions")]
+
     def log_versions(self, agent: str) -> dict[str, str]:
         """Return the log version of each session whose log was there at the last scan."""
         sql = "SELECT session_id, log_version FROM sessions WHERE agent = ? AND gone_at IS NULL"
