@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections.abc import Mapping
 from contextlib import suppress
@@ -93,3 +94,8 @@ class Home:
                 hint="Restore it from a backup, or delete it: sessions then get new pseudonyms.",
             )
         return salt
+
+
+def session_cache_path(cache: Path, key: bytes) -> Path:
+    """Return where the work on a long session is cached. Any file there is deleted once it is old."""
+    return cache / "sessions" / hashlib.sha256(key).hexdigest()[:32]

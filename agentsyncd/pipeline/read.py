@@ -11,6 +11,7 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from agentsyncd.adapters.registry import context_for, installed
+from agentsyncd.config.home import session_cache_path
 from agentsyncd.config.profiles import Profile
 from agentsyncd.errors import AgentSyncError
 from agentsyncd.pipeline import fingerprints, states
@@ -20,7 +21,6 @@ from agentsyncd.pipeline.facts.gather import ProjectReader, facts_in_log, with_e
 from agentsyncd.pipeline.facts.named_paths import NamedPaths
 from agentsyncd.policy.decide import watched_patterns
 from agentsyncd.policy.facts import Facts
-from agentsyncd.privacy.session_cache import cache_path
 from agentsyncd.store.rows import Reading, SessionRow
 from agentsyncd.transcript import Event, Message, Provenance, ToolCall, Transcript
 
@@ -119,7 +119,7 @@ class SessionReader:
             raise AgentSyncError(f"the adapter {agent} is not installed, or could not be loaded")
         keeps = all(profile.content.file_contents for profile in self.profiles)
         key = self.cache_key
-        cache = cache_path(self._ctx.store.home.cache, key).with_suffix(".adapter") if key else None
+        cache = session_cache_path(self._ctx.store.home.cache, key).with_suffix(".adapter") if key else None
         context = replace(context_for(agent, self._ctx.config), keeps_file_contents=keeps, cache=cache)
         return installed().adapters[agent].parse(self.session.ref, context)
 

@@ -16,6 +16,7 @@ import msgspec
 from msgspec import Struct
 
 from agentsyncd import __version__
+from agentsyncd.config.home import session_cache_path
 from agentsyncd.files import private_file
 from agentsyncd.privacy.detect import decoding
 from agentsyncd.privacy.detect.decoding import BatchFindings, DecodedText, DecodeStep
@@ -77,16 +78,11 @@ class _Contents(Struct):
     payloads: dict[bytes, WrittenPayload] = {}
 
 
-def cache_path(cache: Path, key: bytes) -> Path:
-    """Return a session's file. Any file beside it is deleted too, once it has long been left alone."""
-    return cache / "sessions" / hashlib.sha256(key).hexdigest()[:32]
-
-
 class SessionCache:
     """One session's file under `cache`. `key` comes from the installation's salt and the session's id."""
 
     def __init__(self, cache: Path, key: bytes) -> None:
-        self._path = cache_path(cache, key)
+        self._path = session_cache_path(cache, key)
         self._keyed = hashlib.sha256(key + f"\0{__version__} {rules_version()}\0".encode())
         self._earlier = _Contents()
         with suppress(OSError, msgspec.DecodeError):

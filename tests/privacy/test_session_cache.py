@@ -7,6 +7,7 @@ from base64 import b64encode
 import pytest
 from msgspec.structs import replace
 
+from agentsyncd.config.home import session_cache_path
 from agentsyncd.config.profiles import BUILT_IN
 from agentsyncd.payload import unpack
 from agentsyncd.privacy import redactor as redactor_module
@@ -209,7 +210,7 @@ def test_the_cache_holds_no_value_and_may_be_damaged(session):
     session.turn(token := session.make("ghp_{alnum:36}"), "\nann@kestrel:~$ ls", "mail oriel@corp.io")
     before = set(session.cache.glob("sessions/*"))
     session.check()
-    path = session_cache.cache_path(session.cache, session.key)
+    path = session_cache_path(session.cache, session.key)
     stored = path.read_bytes()
     assert path not in before
     values = [*session.bare, token[4:], "kestrel", "oriel", "tests again", session.ids[0][6:]]
