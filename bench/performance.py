@@ -39,6 +39,7 @@ approve = "auto"
 backfill = true
 """
 SPEED_ROUNDS = 3
+TURN_ROUNDS = 7
 IDLE_SECONDS = 900
 """Long enough to include a scan of every log."""
 OTHER_ROOTS = {
@@ -111,16 +112,16 @@ class Bench:
         """One more turn on a long session with two folder destinations, against its first sync."""
         for agent, other, shell in ((".claude", ".codex", "Bash"), (".codex", ".claude", "shell_command")):
             shares = []
-            for _ in range(SPEED_ROUNDS):
+            for _ in range(TURN_ROUNDS):
                 machine = self.machine("--megabytes", 0, "--giant", 100)
                 machine.send_to(
                     machine.home / "out", profile="bench", more=PROFILE + SECOND.format(machine.home)
                 )
                 shutil.rmtree(machine.home / other)
                 log = continued(machine, next(machine.home.glob(f"{agent}/**/*.jsonl")))
-                first = self.command(machine, "sync")
+                first = self.command(machine, "sync", sample=False)
                 log.turn("Now rename the module.").tool(shell, {"command": "git mv old.py new.py"})
-                more = self.command(machine, "sync")
+                more = self.command(machine, "sync", sample=False)
                 assert [row["revision"] for row in machine.json("list")] == [2, 2]
                 shares.append(100 * more.cpu / first.cpu)
                 print(f"{agent}: {first.cpu:.1f} s CPU, then {more.cpu:.1f} s and {more.largest_mb:.0f} MB")

@@ -103,6 +103,8 @@ class Daemon:
             self._supervisor.stop(self._ctx)
             self._scan_scheduler.stop()
             self._timers.stop()
+            with suppress(sqlite3.Error, OSError):
+                self._ctx.store.close()
             self._log.info("stopped")
 
     def _guarded_step(self, reasons: set[WakeReason]) -> None:

@@ -34,7 +34,7 @@ class Table(Generic[R]):
         self._database = database
         self._fields = self.record.__struct_fields__
         self._select = f"SELECT {', '.join(f't.{field}' for field in self._fields)} FROM {self.name} t"
-        self._load = functools.lru_cache(_RECENT_ROWS)(self._to_record)
+        self._load = functools.lru_cache(_RECENT_ROWS)(functools.partial(_to_record, self.record))
         self._insert = (
             f"INSERT INTO {self.name} ({', '.join(self._fields[1:])}) "
             f"VALUES ({', '.join('?' * (len(self._fields) - 1))})"
@@ -65,11 +65,12 @@ class Table(Generic[R]):
     def _first(self, clauses: str, *arguments: Any) -> R | None:
         return next(iter(self._where(f"{clauses} LIMIT 1", *arguments)), None)
 
-    def _to_record(self, row: Sequence[Any]) -> R:
-        values = dict(zip(self._fields, row, strict=True))
-        for field, read in _readers(self.record):
-            values[field] = read(values[field])
-        return self.record(**values)
+
+def _to_record(record: type[R], row: Sequence[Any]) -> R:
+    values = dict(zip(record.__struct_fields__, row, strict=True))
+    for field, read in _readers(record):
+        values[field] = read(values[field])
+    return record(**values)
 
 
 @functools.cache

@@ -12,7 +12,9 @@ def test_every_command_runs_as_a_process(machine, endpoint):
 
     def run(command, *arguments, **options):
         used.add(command)
-        return machine.spawn(command, *arguments, **options)
+        result = machine.spawn(command, *arguments, **options)
+        assert not list(machine.state.glob("*.db-wal")), "a database was left open"
+        return result
 
     first, second = machine.claude().turn("Rename the widget."), machine.codex().turn()
     run("login", "a-key", "--endpoint", endpoint.url, "--name", "team")

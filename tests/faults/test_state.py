@@ -149,6 +149,7 @@ def test_a_full_disk_is_reported_and_work_resumes_unaided(machine, endpoint, nam
     wait_until(lambda: endpoint.revisions(log.id))
     assert daemon.poll() is None
     machine.stop_daemons()
+    assert not (machine.state / "state.db-wal").exists()
 
     with suppress(OSError):
         (machine.state / "filler").write_bytes(bytes(5_000_000))
