@@ -57,7 +57,9 @@ class Bench:
         (work / "cache").mkdir(parents=True, exist_ok=True)
         machine = self.machine()
         machine.claude().turn()
-        machine.sync()  # Compiles the rules.
+        machine.spawn(
+            "sync"
+        )  # Compiles the rules. In this process, that would count as every child's memory.
 
     def home(self, *options):
         """A fresh HOME, holding a history made with these options."""
