@@ -226,8 +226,15 @@ class Analysis:
             self.guessed_hints.discard(hint)
 
     def _note_related(self, text: bytes) -> None:
-        directory = self._transcript.session.environment.cwd or ""
+        """Note the names beside known ones. The cache holds no name, only that a text had none to add."""
+        directory, cache = self._transcript.session.environment.cwd or "", self.cache
+        search = cache and (directory, list(self.hints), sorted(self.guessed_hints))
+        if cache and cache.earlier(text, search):
+            return
+        counts = len(self.hints), len(self.guessed_hints)
         self._note_hints(list(related_hints(text, self.hints, directory)))
+        if cache and counts == (len(self.hints), len(self.guessed_hints)):
+            cache.keep(text, search, BatchFindings([], [], 0, False))
 
     def _texts(self) -> Iterator[bytes]:
         yield from map(decompress, self._packed)

@@ -49,6 +49,7 @@ def blank_masks(text: bytes) -> bytes:
     if b"[REDACTED:" not in text:
         return text
     blanked = bytearray(text)  # `sub` would take hundreds of bytes for each mask.
-    for match in MASK.finditer(text):
+    del text  # It may be the only reference to many megabytes.
+    for match in MASK.finditer(blanked):
         blanked[match.start() : match.end()] = b"*" * len(match[0])
     return bytes(blanked)

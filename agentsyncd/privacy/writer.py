@@ -191,6 +191,7 @@ class _Pass:
             # Once a new start is certain, the rest is read only to learn all that the gate has to say.
             if not self._gate.found_new_secret:
                 events = [self._event(batch, number, strings) for number in plan.events]
+                del strings  # One event may have many megabytes, and encoding copies it twice more.
                 self._check_ids(raw for event in events for raw in _ids_of(event))
                 writer.add(lines := _lines(events))
                 if reuse and not self._gate.has_taught:

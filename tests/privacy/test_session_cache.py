@@ -18,7 +18,7 @@ from agentsyncd.privacy.detect.rules import Detector, Finding
 from agentsyncd.privacy.redactor import Redactor
 from agentsyncd.privacy.rewrite import Rewriter
 from agentsyncd.privacy.shared_values import SharedValues
-from agentsyncd.transcript import Excerpt, Reasoning
+from agentsyncd.transcript import Environment, Excerpt, Reasoning
 from tests.privacy.sessions import HEADER, KEEP_ALL, assistant, call, result, transcript_of, tuned, user
 from tests.privacy.templates import expand
 
@@ -32,7 +32,7 @@ class Growing:
     def __init__(self, cache, folder, seed):
         self.redactor, self.path, self.rng = Redactor(cache, SIZES), folder / "payload", random.Random(seed)
         self.key, self.cache = str(folder).encode(), cache
-        self.known = SharedValues(b"salt")
+        self.known, self.cwd = SharedValues(b"salt"), None
         self.events, self.bare, self.last, self.title = [], [], {}, "First title"
         self.profiles = [KEEP_ALL, BUILT_IN["strict"], BUILT_IN["research"], BUILT_IN["raw-min"]]
         self.passes, self.ids = 0, [expand("toolu_{alnum:20}", self.rng)]
@@ -62,6 +62,13 @@ class Growing:
 
     def later_name(self):
         self.turn(f"\nAuthor: Oriel Vantongeren{self.rng.randrange(len(self.bare)) + 1} <ov@corp.io>\n")
+
+    def later_login(self):
+        """A host is known only as what stands beside a login, which a new working directory gives away."""
+        login = self.make("zq{lower:6}")
+        self.turn(self.make(f"copied from {login}@kq{{lower:6}} today"), FILLER * 20)
+        self.check()
+        self.cwd = f"/home/{login}/shop"
 
     def secret_from_elsewhere(self):
         self.known.add(self.known.hash_secret(self.rng.choice(self.bare).encode(), Detector("x", high=True)))
@@ -114,7 +121,7 @@ class Growing:
             self.passes += 1
             return iter(self.events)
 
-        transcript = transcript_of(_Calls(read), title=self.title)
+        transcript = transcript_of(_Calls(read), title=self.title, environment=Environment(cwd=self.cwd))
         key = self.key if cached else None
         analysis = self.redactor.analyze(transcript, self.profiles, self.known, session=1, cache_key=key)
         for profile in self.profiles:
@@ -153,6 +160,7 @@ STEPS = [
     "unmarked_value",
     "later_secret",
     "later_name",
+    "later_login",
     "secret_from_elsewhere",
     "secrets",
     "secrets",
