@@ -118,8 +118,8 @@ class SessionReader:
         if agent not in installed().adapters:
             raise AgentSyncError(f"the adapter {agent} is not installed, or could not be loaded")
         keeps = all(profile.content.file_contents for profile in self.profiles)
-        key = self.cache_key
-        cache = session_cache_path(self._ctx.store.home.cache, key).with_suffix(".adapter") if key else None
+        key = self.cache_key and self.cache_key + f"\0adapter {installed().version(agent)}".encode()
+        cache = session_cache_path(self._ctx.store.home.cache, key) if key else None
         context = replace(context_for(agent, self._ctx.config), keeps_file_contents=keeps, cache=cache)
         return installed().adapters[agent].parse(self.session.ref, context)
 
@@ -141,7 +141,7 @@ class SessionReader:
         read_by = session.reading and session.reading.adapter_version
         if not session.facts.has_conversation and read_by != installed().version(session.agent):
             return True  # This version may understand it.
-        return not self._patterns() <= session.facts.named.keys()
+        return not self._patterns() <= session.facts.named.keys() or opt_out.can_be_answered(session.facts)
 
     @property
     def is_done(self) -> bool:
@@ -164,7 +164,7 @@ class SessionReader:
             written_at=session.written_at,
         )
         event_count = len(found.event_hashes) // fingerprints.EVENT_HASH_BYTES
-        names_marked = True in opt_out.find_markers(self._ctx.store, named.folders()).values()
+        names_marked = opt_out.is_any_marked(self._ctx.store, named.folders())
         facts = replace(facts, event_count=event_count, names_marked_file=names_marked)
         facts = with_earlier(facts, session.facts)
         self.session = replace(

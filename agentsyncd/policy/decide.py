@@ -85,6 +85,8 @@ def _by_marker(facts: Facts, destination: DestinationConfig) -> Iterator[Decisio
     """Hold a session that may have opted out. One that is known to have is not decided on at all."""
     if isinstance(facts.marker, Unknown) and (facts.marker.is_error or not destination.is_archive):
         yield _in_doubt(facts.marker, "an opt-out")
+    elif isinstance(facts.names_marked_file, Unknown) and not destination.is_archive:
+        yield _in_doubt(facts.names_marked_file, "an opt-out")
     elif facts.names_marked_file and not destination.is_archive:
         yield Decision("hold", Cause.RULE, "names a file in a folder that has a .agentsyncignore")
 

@@ -47,8 +47,9 @@ class Facts(Struct, frozen=True, kw_only=True):
     """The log does not say where it ran, so there may be more directories."""
     marker: bool | Unknown = False
     """Whether an opt-out marker is in or above one of the directories."""
-    names_marked_file: bool = False
-    """Whether it named a file that had a marker above it when the log was read."""
+    names_marked_file: bool | Unknown = False
+    """Whether it named a file that had a marker above it when the log was read. If that is unknown, `known`
+    has the folder that could not be read."""
     remotes: tuple[str, ...] | Unknown = ()
     """Normalized."""
     named: dict[str, bool] = {}

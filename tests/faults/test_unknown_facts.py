@@ -33,6 +33,29 @@ def test_an_unreadable_config_or_folder_holds_until_it_can_be_read(machine, endp
     assert (machine.states(*logs), machine.problems()) == (["sent", "skipped"], "")
 
 
+@pytest.mark.parametrize("closed", ["main", "tree", "tree/client"])
+def test_a_marker_over_a_named_file_counts_though_a_folder_was_unreadable(
+    machine, endpoint, unprivileged, closed
+):
+    main, tree = machine.folder("main/.git/worktrees/tree").parents[2], machine.folder("tree")
+    (main / ".git/worktrees/tree/commondir").write_text("../..\n")
+    (tree / ".git").write_text(f"gitdir: {main}/.git/worktrees/tree\n")
+    (machine.folder("tree/client/marked") / ".agentsyncignore").touch()
+    logs = [
+        machine.claude(tree).turn().tool("Read", {"file_path": f"{tree}/client/{name}/plan.md"})
+        for name in ("marked", "open")
+    ]
+    machine.send_to(endpoint.url, profile="raw-min")
+    (machine.home / closed).chmod(0)
+    machine.sync()
+    assert (machine.states(*logs), endpoint.attempts) == (["held", "held"], [])
+    assert "cannot be read" in machine.problems()
+
+    (machine.home / closed).chmod(0o700)
+    machine.sync()
+    assert (machine.states(*logs), machine.problems()) == (["held", "sent"], "")
+
+
 def test_the_daemon_looks_again_by_itself(machine, rig, endpoint):
     config = checkout(machine.project) / ".git/config"
     config.write_text('[remote "origin"\n')

@@ -62,7 +62,7 @@ def with_earlier(facts: Facts, earlier: Facts | None) -> Facts:
         facts,
         directories=tuple(directories.values()),
         remotes=remotes if remotes or had_none else NO_REMOTE,
-        names_marked_file=facts.names_marked_file or earlier.names_marked_file,
+        names_marked_file=earlier.names_marked_file is True or facts.names_marked_file,
     )
 
 
@@ -76,10 +76,9 @@ class ProjectReader:
         self._projects: dict[str, Project | Unknown | None] = {}
         self._existing: set[str] = set()
 
-    def exists(self, directory: str) -> bool:
-        """Return whether a directory is known to be there."""
-        self._project(directory)
-        return directory in self._existing
+    def may_exist(self, directory: str) -> bool:
+        """Return False only for a directory that is known to be gone."""
+        return isinstance(self._project(directory), Unknown) or directory in self._existing
 
     def places(self, directory: str) -> set[str]:
         """Return a directory, its real path, and for a git worktree the same place in the main checkout."""

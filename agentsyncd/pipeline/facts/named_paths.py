@@ -54,7 +54,7 @@ class NamedPaths:
         """Return the folders that the session names within its working directories, or the home folder."""
         provenance, home = self._provenance(), os.path.expanduser("~")
         logged = filter(None, map(normalize_path, provenance.directories))
-        if not (directories := list(filter(self._projects.exists, logged))):
+        if not (directories := list(filter(self._projects.may_exist, logged))):
             return set()
         texts = [*self._openings, *provenance.paths]
         # As bytes, since one character outside ASCII makes `str.translate` fifty times as slow.

@@ -6,6 +6,8 @@ import errno
 import os
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
 from agentsyncd.pipeline.facts.disk import ask_each, upwards
 from agentsyncd.policy.facts import NO_DIRECTORY, Facts, Unknown
 from agentsyncd.store import Store
@@ -28,6 +30,27 @@ def is_marked(store: Store, facts: Facts | None) -> bool | Unknown:
     found = _any(find_markers(store, directories_of(facts)).values())
     may_be_marked = not found and facts and facts.project_unknown and store.projects.marked_folders()
     return NO_DIRECTORY if may_be_marked else found
+
+
+def is_any_marked(store: Store, folders: Collection[str]) -> bool | Unknown:
+    """Return whether a marker is in or above any of the folders that a session names.
+
+    An Unknown keeps only the highest folder that could not be read: what is beneath it is a log's text.
+    """
+    found = find_markers(store, folders)
+    answer = _any(found.values())
+    if not isinstance(answer, Unknown):
+        return answer
+    above = ask_each(_has_marker, upwards(next(each for each in found if found[each] is answer)))
+    highest = min((each for each in above if isinstance(above[each], Unknown)), key=len, default="/")
+    return replace(answer, known=(highest,))
+
+
+def can_be_answered(facts: Facts) -> bool:
+    """Return whether a named folder that could not be read now can, so that reading the log would tell."""
+    fact = facts.names_marked_file
+    answers = ask_each(_has_marker, fact.known).values() if isinstance(fact, Unknown) else ()
+    return any(not isinstance(each, Unknown) for each in answers)
 
 
 def find_markers(store: Store, directories: Collection[str]) -> dict[str, bool | Unknown]:

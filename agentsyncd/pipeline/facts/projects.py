@@ -41,8 +41,11 @@ def recheck(store: Store, config: Config) -> None:
     _apply_markers(store, set(store.sessions.directories()))
     projects = ProjectReader(store, config)
     for delivery in _with_cause(store, Cause.UNKNOWN):
-        facts = store.sessions.get(delivery.session).facts
-        if facts and projects.complete(facts) != facts:
+        session = store.sessions.get(delivery.session)
+        if not (facts := session.facts):
+            continue
+        can_tell = not (session.gone or session.error) and opt_out.can_be_answered(facts)
+        if can_tell or projects.complete(facts) != facts:
             states.reopen(store, delivery.session, delivery.destination)
 
 
