@@ -17,7 +17,7 @@ from urllib.parse import unquote_to_bytes
 import msgspec
 
 from agentsyncd.payload import read_events
-from agentsyncd.privacy.masks import STAND_IN
+from agentsyncd.privacy.masks import STAND_IN, is_hashed_id
 
 _CHARACTER = rb"[\xc2-\xf4][\x80-\xbf]{1,3}"
 _ESCAPE = (
@@ -79,14 +79,15 @@ class MaskedWords:
         session = head["session"]
         found = self._in_value([session.get("title"), *_values(session.get("environment"))])
         for event in read_events(chain([b""], rest)):
-            found |= self._in_value([getattr(event, field, None) for field in _TEXT_FIELDS])
+            thread = None if is_hashed_id(event.thread or "") else event.thread
+            found |= self._in_value([thread, *(getattr(event, field, None) for field in _TEXT_FIELDS)])
         return found
 
     def _in_value(self, value: Any) -> set[str]:
         return self.in_text(("\n" + "\0" * 41).join(_strings(value)))
 
 
-_TEXT_FIELDS = ("text", "output", "input", "name", "native_name", "model", "thread")
+_TEXT_FIELDS = ("text", "output", "input", "name", "native_name", "model")
 
 
 def _values(value: Any) -> list[Any]:

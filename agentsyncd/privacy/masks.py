@@ -31,6 +31,11 @@ def hashed_id(key: bytes, raw: str) -> str:
     return digest.hexdigest()
 
 
+def is_hashed_id(text: str) -> bool:
+    """Return whether a text has the form that `hashed_id` gives."""
+    return re.fullmatch(r"[0-9a-f]{24}", text) is not None
+
+
 @lru_cache(maxsize=8)
 def _id_hash(key: bytes) -> hashlib.blake2s:
     return hashlib.blake2s(key=hashlib.sha256(key).digest(), digest_size=12, person=b"id")

@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from agentsyncd.config.profiles import BUILT_IN
+from agentsyncd.payload import read_events
 from agentsyncd.privacy.masked_words import MaskedWords
 from agentsyncd.transcript import Environment, Reasoning, Repo
 from tests.privacy.sessions import assistant, call, result, user
@@ -86,3 +87,10 @@ def test_the_matcher_loads_no_scanner():
     script = "import sys, agentsyncd.privacy.masked_words, agentsyncd.privacy.compare; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"hyperscan", "re2", "kingfisher_sdk", "ahocorasick_rs"} & set(modules)
+
+
+def test_a_word_that_a_threads_hash_spells_by_chance_is_not_held(redacting):
+    redacted = redacting.write([user("Hello", thread="helper")], BUILT_IN["research"])
+    lines = gzip.decompress(redacted.payload.path.read_bytes()).splitlines()
+    (event,) = read_events(iter(lines))
+    assert MaskedWords([event.thread[4:12], "hello"]).in_payload(lines) == {"hello"}
