@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from pathlib import Path
 
 from agentsyncd.errors import AgentSyncError, ConfigError
 from agentsyncd.files import atomic_write, make_private_folder
+
+_CACHE_SECONDS = 14 * 86400
 
 SALT_BYTES = 32
 
@@ -97,5 +100,13 @@ class Home:
 
 
 def session_cache_path(cache: Path, key: bytes) -> Path:
-    """Return where the work on a long session is cached. Any file there is deleted once it is old."""
+    """Return where the work on a long session is cached."""
     return cache / "sessions" / hashlib.sha256(key).hexdigest()[:32]
+
+
+def sweep_session_cache(cache: Path) -> None:
+    """Delete what is cached of sessions that have long been left alone."""
+    for path in (cache / "sessions").glob("*"):
+        with suppress(OSError):
+            if path.stat().st_mtime < time.time() - _CACHE_SECONDS:
+                path.unlink()

@@ -26,6 +26,7 @@ from typing import NoReturn
 import msgspec
 
 from agentsyncd.config import file as config_file
+from agentsyncd.config.home import sweep_session_cache
 from agentsyncd.config.model import MEGABYTE
 from agentsyncd.errors import describe
 from agentsyncd.files import open_lock
@@ -98,6 +99,7 @@ class Worker:
                     self._pause()
         self._store.payloads.evict(self._ctx.config.limits.keep_sent_mb * MEGABYTE)
         self._store.payloads.sweep()
+        sweep_session_cache(self._store.home.cache)
         follow_changes(self._store, self._ctx.config)
 
     def _pause(self) -> None:

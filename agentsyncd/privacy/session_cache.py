@@ -6,7 +6,6 @@ The file holds offsets and keyed hashes, and never a value. Deleting or damaging
 from __future__ import annotations
 
 import hashlib
-import time
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -26,7 +25,6 @@ from agentsyncd.privacy.version import rules_version
 DIGEST_BYTES = 16
 MOST_VALUES = 20_000
 """Caching more values than this would take more memory than the time is worth."""
-_KEEP_SECONDS = 14 * 86400
 _MOST_PAYLOADS = 8
 _MOST_SOUGHT = 500
 """A batch is not cached if it has more values than this that do not stand between their own offsets."""
@@ -128,15 +126,11 @@ class SessionCache:
         return self.digest_of(self._last_text[1], search)
 
     def save(self) -> None:
-        """Write the file, and delete those of sessions that have long been left alone."""
+        """Write the file."""
         newest = dict(list(self.payloads.items())[-_MOST_PAYLOADS:])
         data = msgspec.msgpack.encode(_Contents(self._findings, newest))
-        with suppress(OSError):
-            with private_file(self._path) as file:
-                file.write(self.digest(data) + data)
-            for path in self._path.parent.iterdir():
-                if path.stat().st_mtime < time.time() - _KEEP_SECONDS:
-                    path.unlink()
+        with suppress(OSError), private_file(self._path) as file:
+            file.write(self.digest(data) + data)
 
 
 def _layers(text: bytes, steps: Sequence[DecodeStep]) -> Iterator[bytes]:

@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing, suppress
 
 import pytest
@@ -192,3 +193,14 @@ def test_a_write_past_the_file_size_limit_is_tried_again(machine, endpoint):
     machine.prefix = []
     machine.sync()
     assert endpoint.revisions(log.id) == [1]
+
+
+def test_any_work_deletes_the_cache_of_a_session_that_has_long_been_left_alone(machine):
+    (machine.state / "cache/sessions").mkdir(exist_ok=True)
+    old, recent = (machine.state / f"cache/sessions/{name}-{os.getpid()}" for name in ("old", "recent"))
+    for path, days in ((old, 15), (recent, 13)):
+        path.touch()
+        os.utime(path, (time.time() - days * 86400,) * 2)
+    machine.claude().turn()
+    machine.sync()
+    assert (old.exists(), recent.exists()) == (False, True)
