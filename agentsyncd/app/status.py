@@ -15,7 +15,7 @@ from agentsyncd.config.home import Home
 from agentsyncd.config.model import Config, DestinationConfig
 from agentsyncd.daemon.pidfile import is_older_release, running_pid
 from agentsyncd.errors import ConfigError, Problem
-from agentsyncd.files import matching_folders
+from agentsyncd.files import is_locked, matching_folders
 from agentsyncd.pipeline.backlog import Progress as Progress
 from agentsyncd.pipeline.backlog import progress
 from agentsyncd.pipeline.backup import state as backup_state
@@ -44,6 +44,7 @@ class DaemonStatus(Struct, rename="camel"):
     last_scan_at: str | None = None
     oldest_unsent_at: str | None = None
     backlog: Progress | None = None
+    compiling: bool = False
 
 
 class Root(Struct):
@@ -150,6 +151,7 @@ def _add_stored(status: Status, store: Store, seen: CachedConfig | None, now: fl
     status.daemon.last_scan_at = iso_time(scanned_at) if scanned_at else None
     status.daemon.oldest_unsent_at = iso_time(min(unsent)) if unsent else None
     status.daemon.backlog = progress(store, now) if status.daemon.running else None
+    status.daemon.compiling = is_locked(store.home.lock("compile"))
     status.counts = _counts(state_counts)
     if seen:
         config, sessions = seen.config, store.overview.sessions_by_agent()

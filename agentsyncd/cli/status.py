@@ -59,6 +59,8 @@ def _headline(status: Status, now: float) -> Iterator[str]:
         yield "  Start it with `agentsyncd service install` or `agentsyncd run`."
     if daemon.backlog and daemon.backlog.sessions:
         yield progress_in_words(daemon.backlog)
+    if daemon.compiling:
+        yield "Compiling the rules that find secrets, which takes a few seconds and is done once."
     if daemon.paused:
         yield f"Sending is {style('paused', fg='yellow', bold=True)}. Run `agentsyncd resume`."
 

@@ -212,7 +212,13 @@ class Daemon:
             self._display.end()
         elif reached.sessions:
             places = {name: each.url for name, each in self._ctx.config.destinations.items()}
-            self._log.info("caught up", sessions=reached.sessions, bytes=reached.bytes, destinations=places)
+            rows = self._ctx.store.overview.state_counts()
+            counts = {
+                each.config.name: {row.state.value: row.count for row in rows if row.destination == each.id}
+                for each in self._ctx.targets
+            }
+            sizes = {"sessions": reached.sessions, "bytes": reached.bytes}
+            self._log.info("caught up", **sizes, destinations=places, counts=counts)
 
     def _summary(self) -> str:
         if self._follower.error:

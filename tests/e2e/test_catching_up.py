@@ -2,10 +2,14 @@
 
 import os
 import pty
+import re
 import subprocess
+import sys
 import time
 
+from agentsyncd.cli.progress import progress
 from agentsyncd.daemon.pidfile import sole_instance
+from agentsyncd.files import locked
 from agentsyncd.pipeline.backlog import follow_backlog
 from agentsyncd.pipeline.prepare import Preparer
 from tests.support.machine import wait_until
@@ -33,6 +37,7 @@ def test_a_service_logs_one_line_when_it_has_caught_up(machine):
     machine.start_daemon()
     (line,) = wait_until(lambda: machine.logged("caught up"))
     assert (line["sessions"], len(machine.archived())) == (1, 1)
+    assert line["counts"] == {"archive": {"sent": 1}}
     assert machine.json("status")["daemon"]["backlog"] is None
 
 
@@ -45,5 +50,16 @@ def test_status_shows_the_progress(machine, rig):
     with sole_instance(rig.home):
         backlog = machine.json("status")["daemon"]["backlog"]
         assert "Catching up: 1 of 4 sessions" in machine.run("status").stdout
+        assert "compil" not in machine.run("status").stdout.replace(str(machine.home), "")
+        with locked(rig.home.lock("compile")):
+            assert "Compiling the rules" in machine.run("status").stdout
     assert backlog["bytes"] == 4 * backlog["bytesDone"]
     assert backlog["secondsLeft"] >= 90
+
+
+def test_a_progress_bar_never_shows_a_total_that_it_was_not_given(monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    with progress("Exporting") as advance:
+        advance(1, 7)
+    assert set(re.findall(r"\d+/(\d+)", capsys.readouterr().err)) == {"7"}
