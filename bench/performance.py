@@ -173,10 +173,12 @@ class Bench:
         machine = self.machine(*MANY)
         for agent, root in OTHER_ROOTS.items():
             case = max(self.reference.glob(f"corpus/{agent}/recorded/tools-*"))
-            shutil.copytree(case, machine.home / root, copy_function=shutil.copyfile)
+            shutil.copytree(case, machine.home / root, copy_function=copy_as_settled)
         machine.run("backup", "enable")
         machine.spawn("sync")
-        assert all(source["sessions"] for source in machine.json("status")["sources"])
+        status = machine.json("status")
+        assert all(source["sessions"] for source in status["sources"])
+        assert not status["counts"]["active"] and not status["counts"]["queued"], status["counts"]
         with resident(machine) as pid:
             share = cpu_share(pid, IDLE_SECONDS, lambda: time.sleep(1))
             print(f"idle for {IDLE_SECONDS} s: {share:.3f}% CPU, {sum(rss_mb(pid)):.0f} MB")
@@ -221,6 +223,12 @@ def resident(machine):
         yield pid
     finally:
         machine.stop_daemons()
+
+
+def copy_as_settled(source, target):
+    """Copy a log, dated an hour ago, so that it does not settle while the daemon should be idle."""
+    shutil.copyfile(source, target)
+    os.utime(target, (time.time() - 3600,) * 2)
 
 
 def cpu_share(pid, seconds, act):
