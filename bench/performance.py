@@ -178,7 +178,7 @@ class Bench:
         machine.spawn("sync")
         status = machine.json("status")
         assert all(source["sessions"] for source in status["sources"])
-        assert not status["counts"]["active"] and not status["counts"]["queued"], status["counts"]
+        assert status["counts"]["active"] + status["counts"]["queued"] == 0, status["counts"]
         with resident(machine) as pid:
             share = cpu_share(pid, IDLE_SECONDS, lambda: time.sleep(1))
             print(f"idle for {IDLE_SECONDS} s: {share:.3f}% CPU, {sum(rss_mb(pid)):.0f} MB")
