@@ -24,6 +24,7 @@ from string import ascii_lowercase
 from bench.measure import cpu_seconds, family, measure, rss_mb
 from bench.peers import PEERS, run_peer
 from tests.support.endpoint import Endpoint
+from tests.support.logs import LONG_AGO
 from tests.support.machine import Machine, wait_until
 
 PROFILE = """
@@ -226,9 +227,9 @@ def resident(machine):
 
 
 def copy_as_settled(source, target):
-    """Copy a log, dated an hour ago, so that it does not settle while the daemon should be idle."""
+    """Copy a log, dated long ago, so that it does not settle while the daemon should be idle."""
     shutil.copyfile(source, target)
-    os.utime(target, (time.time() - 3600,) * 2)
+    os.utime(target, (LONG_AGO, LONG_AGO))
 
 
 def cpu_share(pid, seconds, act):
